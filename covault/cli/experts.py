@@ -84,6 +84,7 @@ def endorse(arguments: Namespace) -> None:
         query_class=arguments.query_class,
         expires=expires,
     )
+    arguments.into.mkdir(parents=True, exist_ok=True)
     path = arguments.into / f"{endorsement.fingerprint()[:16]}.json"
     write_file(path, endorsement.to_json(), PUBLIC, replace=True)
     show(path)
