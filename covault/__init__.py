@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from covault.local import local
+from covault.system.loading import loading
 from covault_compiler.errors import (
     AttestationError,
     BoundExceeded,
@@ -93,7 +94,8 @@ Error._render_traceback_ = _short_report  # type: ignore[attr-defined]  # IPytho
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'covault' has no attribute {name!r}")
-    return getattr(import_module(_LAZY[name]), name)
+    with loading():
+        return getattr(import_module(_LAZY[name]), name)
 
 
 def load_ipython_extension(shell: Any) -> None:

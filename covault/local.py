@@ -19,6 +19,7 @@ from covault.system.extras import require_party
 from covault.system.files import PRIVATE, PUBLIC, write_file
 from covault.system.forking import after_fork
 from covault.system.listening import listen
+from covault.system.loading import loading
 from covault_compiler.errors import Error
 
 if TYPE_CHECKING:
@@ -92,9 +93,10 @@ class LocalParties:
             for role in (Role.B, Role.A):
                 self._spawn(role)
             # Only now, so that the parties load their code meanwhile.
-            self.charter = self._found()
-            for role in HOLDERS:
-                self._instruct(role)
+            with loading():
+                self.charter = self._found()
+                for role in HOLDERS:
+                    self._instruct(role)
         except BaseException:
             self.close()
             raise
@@ -113,7 +115,8 @@ class LocalParties:
         """Connects to the parties. Closing the vault stops them."""
         try:
             # Imported only now, so that the parties start meanwhile.
-            from covault.client.vault import Vault
+            with loading():
+                from covault.client.vault import Vault
 
             return Vault(self.deployment, self.identity("me"), self.close, patience=_START_SECONDS)
         except BaseException:

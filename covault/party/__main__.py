@@ -6,11 +6,14 @@ import socket
 import sys
 import threading
 
-from covault.messages.roles import Role
-from covault.party.config import PartyConfig
-from covault.party.server import serve
-from covault.party.third import serve_third
+from covault.system.loading import loading_for_good
 from covault_compiler.errors import Error
+
+with loading_for_good():
+    from covault.messages.roles import Role
+    from covault.party.config import PartyConfig
+    from covault.party.server import serve
+    from covault.party.third import serve_third
 
 
 def _follow_parent() -> None:
@@ -20,10 +23,10 @@ def _follow_parent() -> None:
 
 if __name__ == "__main__":
     config = PartyConfig.model_validate_json(sys.stdin.readline())
-    threading.Thread(target=_follow_parent, daemon=True).start()
+    follower = threading.Thread(target=_follow_parent, daemon=True)
     listeners = [socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:]]
     try:
-        (serve_third if config.role is Role.C else serve)(config, *listeners)
+        (serve_third if config.role is Role.C else serve)(config, *listeners, forked=follower.start)
     except Error as error:
         print(f"party {config.role} cannot start: {error}", file=sys.stderr, flush=True)
         os._exit(1)  # an orderly exit would wait for standard input

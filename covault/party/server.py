@@ -1,6 +1,5 @@
 """Runs party A or B until it is told to stop."""
 
-import gc
 import logging
 import socket
 import time
@@ -12,6 +11,7 @@ from covault.party.config import PartyConfig
 from covault.party.planning.processes.pool import planners
 from covault.party.scheduling.provisioning import open_workers
 from covault.system.listening import listen
+from covault.system.loading import loading_for_good
 from covault_compiler.errors import PartyUnavailable
 
 _T = TypeVar("_T")
@@ -24,28 +24,28 @@ def serve(
     link: socket.socket | None = None,
     *,
     patience: float = 0,
+    forked: Callable[[], None] = lambda: None,
 ) -> None:
     """Sockets that are already listening stand in for the addresses in `config`.
 
-    The store and the custodians get `patience` seconds to come up.
+    The store and the custodians get `patience` seconds to come up. The party forks its workers and its compiler,
+    so this process must have no other thread and no key until `forked` is called.
     """
     assert config.api
     api = api or listen(config.api)
     if config.role is Role.B:
         link = link or listen(config.link)
+    planners.start(config.limits)
     workers = open_workers(config)
     try:
-        planners.start(config.limits)
-        # Imported here, so that the workers and the compiler start meanwhile.
-        from covault.party.enclave import open_custody, open_tee
-        from covault.party.http.app import create_app
-        from covault.party.service import Party
-        from covault.transport.http_server import serve_http
+        forked()
+        # Only now, so that the other processes do not hold this code, and get ready meanwhile.
+        with loading_for_good():
+            from covault.party.enclave import open_custody, open_tee
+            from covault.party.http.app import create_app
+            from covault.party.service import Party
+            from covault.transport.http_server import serve_http
 
-        # A large class has millions of small objects, and each full collection would walk every module too.
-        # No key exists yet, so none is kept beyond its time.
-        gc.freeze()
-        gc.set_threshold(50_000)
         tee = open_tee(config)
         custody = open_custody(config, tee)
         party = _patiently(lambda: Party(config, tee, custody, workers, link), patience)

@@ -4,6 +4,7 @@ import logging
 import signal
 import socket
 import sys
+from collections.abc import Callable
 
 from covault.crypto.keys import Identity
 from covault.party.config import PartyConfig
@@ -13,11 +14,17 @@ from covault.system.listening import accept_forever, listen
 _log = logging.getLogger("covault")
 
 
-def serve_third(config: PartyConfig, link: socket.socket | None = None) -> None:
-    """Lends workers until it is told to stop. A socket that is already listening stands in for `config.link`."""
+def serve_third(
+    config: PartyConfig, link: socket.socket | None = None, *, forked: Callable[[], None] = lambda: None
+) -> None:
+    """Lends workers until it is told to stop. A socket that is already listening stands in for `config.link`.
+
+    The workers are forked, so this process must have no other thread and no key until `forked` is called.
+    """
     link = link or listen(config.link)
     workers = open_workers(config)
     try:
+        forked()
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         # Imported here, so that the workers start meanwhile.
         from covault.party.enclave import open_tee

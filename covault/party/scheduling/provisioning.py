@@ -6,16 +6,17 @@ from covault.messages.roles import Role
 from covault.party.config import PartyConfig
 from covault.runtime.workers.orders import Workers
 from covault.runtime.workers.processes import Processes
+from covault.system.children import fork
 from covault.system.extras import require_extra
 from covault_compiler.errors import Error
 from covault_compiler.program.link_profile import TASKS_IN_FLIGHT
 
 
 def open_workers(config: PartyConfig) -> Workers:
-    """Starts the worker processes, or the cluster's scheduler if the configuration has one."""
+    """Forks the worker processes, or starts the cluster's scheduler if the configuration has one."""
     if not config.cluster:
         host = "127.0.0.1" if config.role is Role.A else config.link[0]
-        return Processes(config.role, host, config.workers, _spares(config))
+        return Processes(config.role, host, config.workers, _spares(config), start=fork)
     if config.store and "://" not in config.store:
         raise Error("a cluster needs a Redis `store`, since its machines cannot open the party's SQLite file")
     require_extra("cluster", "a cluster")

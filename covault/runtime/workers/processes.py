@@ -3,17 +3,19 @@
 import os
 import queue
 import socket
-import subprocess
 import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from covault.messages.roles import Role
 from covault.runtime.workers.orders import Report, TaskBatch, lost
+from covault.system.children import Start, run_spawned, spawn
+from covault.system.loading import loading_for_good
 from covault.transport.handshake import Address
 from covault_compiler.errors import Error, PartyUnavailable
 
@@ -33,13 +35,16 @@ class _Child:
         self._sender = ThreadPoolExecutor(1)  # a stalled child must not block its caller
         self._awake = False
 
-    def wake(self) -> None:
-        """Starts the process, the first time."""
+    def start(self, start: Start) -> bool:
+        """Starts the process, the first time, and says whether it did. If so, call `watch`."""
         with self._lock:
-            if not self._awake and not self._closed:
-                self._start()
+            if starts := not self._awake and not self._closed:
+                self._start(start)
                 self._awake = True
-                threading.Thread(target=self._listen, daemon=True).start()
+        return starts
+
+    def watch(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
 
     def send(self, message: TaskBatch | str) -> Future[list[Report]]:
         future: Future[list[Report]] = Future()
@@ -61,17 +66,10 @@ class _Child:
             self._listener.close()
             self._sender.shutdown(wait=False)
 
-    def _start(self) -> None:
+    def _start(self, start: Start) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
-            descriptors = theirs.fileno(), self._listener.fileno()
-            command = [sys.executable, "-P", "-m", __name__, *map(str, descriptors)]
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                pass_fds=descriptors,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            )
+            self._process = start(_serve, [theirs, self._listener])
         self._pipe, self._patience = Connection(ours.detach()), _STARTING_SECONDS
 
     def _listen(self) -> None:
@@ -95,7 +93,8 @@ class _Child:
             code, failed = self._process.wait(), list(self._futures)
             self._futures.clear()
             if not self._closed:
-                self._start()
+                # A new interpreter has a new layout in memory, so crashes teach a peer nothing about it.
+                self._start(spawn)
         killed = "died. It was killed, perhaps for lack of memory" if code == -9 else "died"
         for future in failed:
             fate = "stalled" if stalled else killed
@@ -106,23 +105,24 @@ class Processes:
     """So many ordinary workers, and an express one, which starts with the first long job.
 
     The `spares` join with the first long job on a link with a round trip, to work while others wait for it.
+    `start` is for the ordinary workers' first processes. All others are spawned.
     """
 
-    def __init__(self, role: Role, host: str, count: int, spares: int = 0) -> None:
+    def __init__(self, role: Role, host: str, count: int, spares: int = 0, start: Start = spawn) -> None:
         self._role, self._host, self._spares = role, host, range(count, count + spares)
         self._lock, self._children = threading.Lock(), {_EXPRESS: _Child(role, host)}
-        self._add(range(count))
+        self._add(range(count), start)
 
     def slots(self) -> dict[int, Address]:
         return self._slots
 
     def submit(self, slot: int, batch: TaskBatch) -> Future[list[Report]]:
         if batch.long or slot == _EXPRESS:
-            self._children[_EXPRESS].wake()
+            self._wake([_EXPRESS], spawn)
         if batch.long and batch.method.link.round_trip:
             with self._lock:
                 spares, self._spares = self._spares, range(0)
-                self._add(spares)
+                self._add(spares, spawn)
         return self._children[slot].send(batch) if slot in self._children else lost(self._role)
 
     def end_session(self, slot: int, session: str) -> None:
@@ -135,12 +135,16 @@ class Processes:
         for child in self._children.values():
             child.close()
 
-    def _add(self, slots: range) -> None:
+    def _add(self, slots: range, start: Start) -> None:
         """Both dicts are replaced and never changed, since other threads read them."""
         self._children = self._children | {slot: _Child(self._role, self._host) for slot in slots}
-        for slot in slots:
-            self._children[slot].wake()
+        self._wake(slots, start)
         self._slots = {slot: child.address for slot, child in self._children.items()}
+
+    def _wake(self, slots: Iterable[int], start: Start) -> None:
+        """All processes start before any thread does, since they may be forked."""
+        for slot in [slot for slot in slots if self._children[slot].start(start)]:
+            self._children[slot].watch()
 
 
 def _listen_on(host: str) -> socket.socket:
@@ -154,11 +158,13 @@ def _listen_on(host: str) -> socket.socket:
     return listener
 
 
-def _serve(pipe: Connection, listener: socket.socket) -> None:
-    from covault.mpc.mac_check import mac_check
-    from covault.runtime.faults import as_error
-    from covault.runtime.workers.worker import Worker
+def _serve(parent: socket.socket, listener: socket.socket) -> None:
+    with loading_for_good():
+        from covault.mpc.mac_check import mac_check
+        from covault.runtime.faults import as_error
+        from covault.runtime.workers.worker import Worker
 
+    pipe = Connection(parent.detach())
     worker, batches, sending = Worker(listener), queue.SimpleQueue[TaskBatch](), threading.Lock()
     batch: TaskBatch | None = None
 
@@ -194,4 +200,4 @@ def _serve(pipe: Connection, listener: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])), socket.socket(fileno=int(sys.argv[2])))
+    run_spawned(_serve)

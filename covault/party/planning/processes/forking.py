@@ -1,20 +1,19 @@
-"""The process from which planners are forked. A party cannot fork itself: it has threads, and keys.
+"""The process from which planners are forked. A running party cannot fork: it has threads, and keys.
 
 Only this process signals and reaps planners, so a process id is never used after it is free.
 """
 
-import gc
 import os
 import signal
 import socket
 import struct
-import subprocess
-import sys
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
+from covault.system.children import Start, run_spawned, spawn
+from covault.system.loading import loading_for_good
 from covault_compiler.errors import PartyUnavailable
 
 _REQUEST = struct.Struct("q")  # with a socket, the bytes that its planner may use; without, a process to end
@@ -32,17 +31,12 @@ class Exit(NamedTuple):
 class Forker:
     """The party's end. Any thread may call it. No planner outlives it, and it does not outlive the party."""
 
-    def __init__(self) -> None:
+    def __init__(self, start: Start = spawn) -> None:
         self._lock = threading.Lock()
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(_PATIENCE)
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            )
+            self._process = start(_serve, [theirs])
 
     @property
     def alive(self) -> bool:
@@ -73,13 +67,10 @@ class Forker:
 
 
 def _serve(party: socket.socket) -> None:
-    # Loaded once, for all planners.
-    from covault.party.planning import compiling  # noqa: F401
-    from covault.party.planning.processes.process import serve
+    with loading_for_good():  # once, for all planners
+        from covault.party.planning import compiling  # noqa: F401
+        from covault.party.planning.processes.process import serve
 
-    # Planning makes millions of small objects, and each full collection would walk, and so copy, every module.
-    gc.freeze()
-    gc.set_threshold(50_000)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the party
     planners = set[int]()
     try:
@@ -100,11 +91,12 @@ def _serve(party: socket.socket) -> None:
                     serve(Connection(descriptors[0]), number)
                 finally:
                     os._exit(1)
+    except ConnectionError:
+        pass
     finally:
         for pid in planners:
             os.kill(pid, signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    with suppress(ConnectionError):
-        _serve(socket.socket(fileno=int(sys.argv[1])))
+    run_spawned(_serve)

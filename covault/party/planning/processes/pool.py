@@ -18,6 +18,8 @@ from covault.party.planning.processes import process
 from covault.party.planning.processes.forking import Exit, Forker
 from covault.party.planning.processes.messages import Call, Reply, dumps
 from covault.runtime.scheduler.plans import BoundPlan
+from covault.system.children import fork
+from covault.system.loading import loading_for_good
 from covault_compiler.errors import Error, PartyUnavailable, SqlError
 from covault_compiler.planner.core.plan import Plan
 from covault_compiler.program.cost_model import CostModel
@@ -113,8 +115,11 @@ class Planners:
         self._shares = defaultdict[str, _Share](_Share)
 
     def start(self, limits: Limits) -> None:
-        """Sets the limits, and loads the compiler ahead of its first use."""
-        self._limits, self._forker = limits, Forker()
+        """Sets the limits, and forks the process that planners come from. No thread or key may exist yet."""
+        with loading_for_good():
+            from covault.party.planning import compiling  # noqa: F401
+
+        self._limits, self._forker = limits, Forker(fork)
 
     def call(self, class_id: str, function: Callable[..., _T], *arguments: Any) -> _T:
         """What the function returns or raises in a planner."""
