@@ -133,3 +133,20 @@ def test_json_lines_that_are_long_or_empty(monkeypatch):
     batches = read_cells(io.BytesIO(text), Wanted(["x"]), Options(format="jsonl"))
     assert [cells.columns[0] for cells in batches] == [[0, 1, 2], [3, 4, 5], [6]]
     assert "Lines 8 to 11 are empty" in refusal(text + b"\n" * 9, "x INT", format="jsonl")
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("while True: pass", "takes longer"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "is damaged, or needs more memory"),
+        ("held = b'x' * (200 << 20); time.sleep(99)", "is damaged, or needs more memory"),
+    ],
+)
+def test_a_reader_that_loops_dies_or_swells(tmp_path, monkeypatch, little_memory, fault, words):
+    reader = f"import os, signal, time\ndef read_dta(*_, **__):\n    {fault}\n"
+    (tmp_path / "pyreadstat.py").write_text(reader + "read_sav = read_sas7bdat = read_xport = read_dta")
+    monkeypatch.syspath_prepend(tmp_path)
+    if "True" in fault:
+        monkeypatch.setattr(process, "BASE_SECONDS", 0.1)
+    assert words in refusal(b"damaged", "x INT", format="stata")

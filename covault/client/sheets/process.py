@@ -1,5 +1,6 @@
-"""Starts the loader, and ends it if it takes too much memory."""
+"""Starts the loader, and ends it if it takes too much memory or time."""
 
+import math
 import os
 import pickle
 import subprocess
@@ -16,6 +17,9 @@ from covault_compiler.errors import DataError, Error
 BASE_MEMORY = 1 << 30
 MEMORY_PER_BYTE = 100
 """Of the file. A dense sheet compresses to some 3 bytes a cell, and takes up to 200 to load."""
+BASE_SECONDS = 20.0
+SECONDS_PER_BYTE = 6e-5
+"""Of CPU time, for one call. It is far more than a sound file takes, and ends a reader that damage has set looping."""
 
 _WATCH_SECONDS = 0.02
 _LOST = {
@@ -24,6 +28,9 @@ _LOST = {
     "datasets": "The file is damaged, or needs more memory than is free or than the {} allowed for its size. "
     "Save it as CSV.",
 }
+_STUCK = (
+    "The file is damaged, or takes longer to read than is allowed for its size. Save it again, or as CSV."
+)
 
 Call = Callable[..., Any]
 """Takes the name of a method of `Loader`, and its arguments."""
@@ -40,21 +47,31 @@ def loader(module: str, file_size: int) -> Iterator[Call]:
         stderr=subprocess.DEVNULL,  # a panic may quote a cell
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
     )
-    finished = threading.Event()
+    finished, stuck, began = threading.Event(), threading.Event(), math.inf
+
+    def cpu_seconds() -> float:
+        times = process.cpu_times()
+        return float(times.user + times.system)
 
     def watch() -> None:
         # Only Linux enforces a limit on address space.
         with suppress(psutil.NoSuchProcess):
             while not finished.wait(_WATCH_SECONDS):
-                if process.memory_info().rss > limit:
+                if cpu_seconds() - began > BASE_SECONDS + SECONDS_PER_BYTE * file_size:
+                    stuck.set()
+                if stuck.is_set() or process.memory_info().rss > limit:
                     process.kill()
 
     def call(method: str, *arguments: Any) -> Any:
+        nonlocal began
         try:
+            began = cpu_seconds()
             pickle.dump((method, arguments), process.stdin)
             process.stdin.flush()
             answer = pickle.load(process.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except (EOFError, OSError, pickle.UnpicklingError, psutil.NoSuchProcess):
+            if stuck.is_set():
+                raise DataError(_STUCK) from None
             raise DataError(_LOST[module].format(f"{limit / 2**30:.1f} GiB")) from None
         if isinstance(answer, DataError):
             raise answer
