@@ -11,6 +11,7 @@ from pathlib import Path
 
 from covault.cli import main
 from covault.guest import enclave, record
+from covault_compiler.errors import Error
 
 _FILES = Path("/deployment")
 _USER = 10001
@@ -50,7 +51,10 @@ def _leave_root() -> None:
 
 def _unpack(archive: bytes) -> None:
     # Python's zipfile makes no links or devices, and keeps every name inside the folder.
-    zipfile.ZipFile(io.BytesIO(archive)).extractall(_FILES)
+    try:
+        zipfile.ZipFile(io.BytesIO(archive)).extractall(_FILES)
+    except Exception as error:  # damage raises many unrelated types
+        raise Error(f"cannot unpack the guest's files ({error}): give it what `covault pack` wrote") from None
 
 
 if __name__ == "__main__":
