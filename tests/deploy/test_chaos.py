@@ -1,25 +1,33 @@
-"""Kills any party, or a Redis, at random moments under a load of contributions and queries."""
+"""Kills any party, or a Redis, at random moments under a load of everything that changes a class."""
 
 import itertools
+import os
 import random
+import shutil
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
 import pytest
 
-from covault import PartyUnavailable
+from covault import Identity, PartyUnavailable
+from covault.trust.attestation.endorsements import Experts, endorse
+from covault.trust.charter import Charter
+from covault.trust.record import KEEPERS
+from covault.trust.simulator import Simulator
+from tests.deploy.stories import Budgeted, Registry
+from tests.deploy.test_keys import edit
 from tests.support.deployment import Deployed
 from tests.support.parties import eventually
 
-pytestmark = pytest.mark.filterwarnings("ignore:these rows were contributed before")
-
-VICTIMS = ("A", "B", "redis-A", "redis-B")
-SOURCES, ANALYSTS = 3, 2
+VICTIMS, PROTOCOLS = ("A", "B", "C", "redis-A", "redis-B"), ("malicious", "three-party")
+SOURCES, EXPERT = 2, Identity()
+PATIENCE = 300
 SCHEMA = """CREATE TABLE t (
-    source INT NOT NULL CHECK (source BETWEEN 0 AND 2), batch INT NOT NULL CHECK (batch BETWEEN 1 AND 65535))"""
+    source INT NOT NULL CHECK (source BETWEEN 0 AND 1), batch INT NOT NULL CHECK (batch BETWEEN 1 AND 65535))"""
 QUERY = "SELECT source, COUNT(*), SUM(batch), MAX(batch) FROM t WHERE batch >= $least GROUP BY source"
 
 
@@ -36,8 +44,9 @@ def summary(source, last):
 class Load:
     """Each source sends its batches in order, and repeats one until it is acknowledged."""
 
-    def __init__(self, study):
-        self.study, self.stop = study, threading.Event()
+    def __init__(self, vault, protocol, stop):
+        terms = {"schema": SCHEMA, "queries": {"q": QUERY}, "expires": "2099-12-31", "experts": [EXPERT]}
+        self.study, self.stop = vault.setup(protocol, protocol=protocol, **terms), stop
         self.sent, self.acknowledged, self.receipts = [0] * SOURCES, [0] * SOURCES, []
         self.answers, self.outages = [], Counter()
         self.without_c = Counter()  # answers, by whether A and B ran any task alone
@@ -72,6 +81,19 @@ class Load:
         self.without_c[bool(result.stats.gates_without_c)] += 1
         return lasts
 
+    def verify(self):
+        eventually(lambda: self.attempt(self.check), PATIENCE)
+        eventually(lambda: self.attempt(self.is_settled), PATIENCE)
+
+    def is_settled(self):
+        assert all(self.study.holds(receipt) for receipt in self.receipts)
+        first, second = self.study.status().values()
+        assert first.frozen_by is None
+        return first == second and not first.unfinished_test
+
+    def reopen(self, vault):
+        self.study = eventually(lambda: self.attempt(vault.open, self.study.id), PATIENCE)
+
     def attempt(self, action, *arguments):
         """An outage must look like one. Any other error fails the test."""
         try:
@@ -81,77 +103,134 @@ class Load:
             time.sleep(0.2)
 
 
-def wreak(folder, kills, seed, among=VICTIMS, protocol="malicious"):
-    dice = random.Random(seed)
-    victims = [name for _ in range(0, kills, len(among)) for name in dice.sample(among, len(among))]
-    deployed = Deployed(folder, third="C" in among)
-    if "C" in among:
+class Chaos:
+    """A deployment with a `Load` under each protocol, and a thread for each kind of story."""
+
+    def __init__(self, deployed, seed, stories=()):
+        self.deployed, self.dice, self.stop = deployed, random.Random(seed), threading.Event()
         deployed.configure("A", prefer="bytes")  # so that only a fault has A and B run a task alone
-    with (
-        deployed.start(),
-        ThreadPoolExecutor(SOURCES + ANALYSTS) as threads,
-    ):
-        vault = deployed.connect()
-        load = Load(
-            vault.setup("chaos", schema=SCHEMA, queries={"q": QUERY}, expires="2099-12-31", protocol=protocol)
-        )
-        running = [threads.submit(load.contribute, source) for source in range(SOURCES)]
-        running += [threads.submit(load.query) for _ in range(ANALYSTS)]
+        vault = deployed.start().connect()
+        self.loads, self.stories = [Load(vault, protocol, self.stop) for protocol in PROTOCOLS], []
+        self.work = [partial(load.contribute, source) for load in self.loads for source in range(SOURCES)]
+        self.work += [load.query for load in self.loads] + [partial(self.tell, kind) for kind in stories]
 
-        def recover():
-            batches, answers = len(load.receipts), len(load.answers)
+    def tell(self, kind):
+        for protocol in itertools.cycle(PROTOCOLS):
+            self.stories.append(story := kind(self.deployed, protocol, [EXPERT]))
+            for _ in story.tell():
+                story.verify()
+                if self.stop.is_set():
+                    return
 
-            def progressed():
-                assert all(process.poll() is None for process in deployed.processes.values())
-                assert not [future.result() for future in running if future.done()]
-                return len(load.receipts) > batches and len(load.answers) > answers
-
-            eventually(progressed, 120)
-
-        try:
-            recover()
-            eventually(lambda: load.without_c[False], 120)
-            for victim in victims[:kills]:
-                time.sleep(dice.uniform(0, 1))
-                deployed.kill(victim)
-                time.sleep(dice.uniform(0, 0.3))
-                deployed.start(victim)
-                if dice.random() < 0.7:  # otherwise the next kill strikes during the recovery
-                    recover()
-            recover()
-        finally:
-            load.stop.set()
-        for future in running:
+    @contextmanager
+    def loaded(self):
+        with ThreadPoolExecutor(len(self.work)) as threads:
+            self.running = [threads.submit(work) for work in self.work]
+            try:
+                self.recover()
+                eventually(lambda: self.loads[1].without_c[False], PATIENCE)
+                yield
+                self.recover()
+            finally:
+                self.stop.set()
+        for future in self.running:
             future.result()
 
-        eventually(lambda: load.attempt(load.check), 120)
-        assert all(load.study.holds(receipt) for receipt in load.receipts)
-        eventually(lambda: not any(status.unfinished_test for status in load.study.status().values()))
-        first, second = load.study.status().values()
-        assert first == second
-        assert first.frozen_by is None
-        assert bool(load.outages) == (among != ("C",))  # jobs this small go on without C
-        assert ("C" in among) == bool(load.without_c[True]) and load.without_c[False]
-        for name in {"A", "B"} | {"C"} & set(among):
-            assert "Traceback" not in deployed.log(name) and '"error"' not in deployed.log(name).lower()
-        print(
-            f"{kills} kills, {len(load.receipts)} batches, {len(load.answers)} answers", *load.outages.items()
+    def recover(self):
+        counts = [(load, len(load.receipts), len(load.answers)) for load in self.loads]
+
+        def progressed():
+            assert all(process.poll() is None for process in self.deployed.processes.values())
+            assert not [future.result() for future in self.running if future.done()]
+            return all(
+                len(load.receipts) > rows and len(load.answers) > asked for load, rows, asked in counts
+            )
+
+        eventually(progressed, PATIENCE)
+
+    def strike(self, kills, among, longest=1):
+        victims = [name for _ in range(0, kills, len(among)) for name in self.dice.sample(among, len(among))]
+        for victim in victims[:kills]:
+            time.sleep(self.dice.uniform(0, longest))
+            self.deployed.kill(victim)
+            time.sleep(self.dice.uniform(0, 0.3))
+            self.deployed.start(victim)
+            if self.dice.random() < 0.7:  # otherwise the next kill strikes during the recovery
+                self.recover()
+
+    def verify(self):
+        for each in self.loads + self.stories:
+            each.verify()
+        for name in "ABC":
+            assert "Traceback" not in (log := self.deployed.log(name)) and '"error"' not in log.lower()
+
+    def upgrade(self, kills):
+        """A party replaces a class's keys when it first opens it, and so the kills follow each opening."""
+        retire(self.deployed)
+        vault, classes = self.deployed.connect(), self.loads + self.stories
+        with ThreadPoolExecutor(1) as thread:
+            for number, each in enumerate(classes):
+                opening = thread.submit(each.reopen, vault)
+                if number < kills:
+                    time.sleep(self.dice.uniform(0, 0.5))
+                    self.deployed.restart(self.dice.choice(("A", "B", "redis-A", "redis-B")))
+                opening.result()
+
+
+def retire(deployed):
+    """Starts every party on a new build, whose charter retires the one before."""
+    charter, old = deployed.folder / "charter.toml", deployed.charter.party_policy().measurements
+    deployed.kill(*"ABC")
+    shutil.copy(charter, deployed.folder / "old.toml")
+    edit(
+        charter,
+        parties=[Simulator.image(vendor, "next") for vendor in KEEPERS],
+        predecessors=old,
+        retired=old,
+    )
+    for number, build in enumerate(Charter.load(charter).source_policy().measurements):
+        (deployed.folder / "endorsements" / f"{number}.json").write_bytes(
+            endorse(EXPERT, build=build).to_json()
         )
+    for role in "AB":
+        deployed.configure(role, simulation={"simulator": "../simulator.json", "code": "next"})
+    deployed.charters = ["old.toml", "charter.toml"]
+    deployed.restart(*deployed.witnesses)
+    deployed.start(*"CBA")
 
 
-def test_four_kills(tmp_path):
-    wreak(tmp_path, 4, seed=1)
+@pytest.fixture
+def deployed(tmp_path):
+    with Deployed(tmp_path, third=True, experts=Experts(keys=[EXPERT.public_key], threshold=1)) as made:
+        edit(tmp_path / "deployment.toml", "policy", experts={"keys": [EXPERT.public_key], "threshold": 1})
+        yield made
 
 
-def test_three_kills_of_party_c(tmp_path):
-    wreak(tmp_path, 3, seed=3, among=("C",), protocol="three-party")
+def test_each_process_is_killed_once(deployed):
+    chaos = Chaos(deployed, seed=1)
+    with chaos.loaded():
+        chaos.strike(1, ["C"])
+        chaos.recover()
+        assert not any(load.outages for load in chaos.loads)  # jobs this small go on without C
+        chaos.strike(4, [name for name in VICTIMS if name != "C"])
+    chaos.verify()
+    assert all(load.outages for load in chaos.loads) and chaos.loads[1].without_c[True]
 
 
 @pytest.mark.long
-def test_a_hundred_kills_among_three_parties(tmp_path):
-    wreak(tmp_path, 100, seed=4, among=(*VICTIMS, "C", "C", "C"), protocol="three-party")
-
-
-@pytest.mark.long
-def test_a_hundred_kills(tmp_path):
-    wreak(tmp_path, 100, seed=2)
+def test_a_hundred_kills(deployed):
+    """COVAULT_KILLS sets another number, which is also the seed."""
+    kills = int(os.environ.get("COVAULT_KILLS", "100"))
+    chaos = Chaos(deployed, seed=kills, stories=(Registry, Registry, Budgeted))
+    with chaos.loaded():
+        chaos.strike(kills, VICTIMS, longest=4)
+    chaos.verify()
+    assert all(load.outages for load in chaos.loads) and chaos.loads[1].without_c[True]
+    for load in chaos.loads:
+        print(f"{load.study.name}: {len(load.receipts)} batches, {len(load.answers)} answers", load.outages)
+    done, tries = (
+        sum((getattr(story, name) for story in chaos.stories), Counter()) for name in ("done", "tries")
+    )
+    print(f"{len(chaos.stories)} stories: {done}; repeated or refused: {tries - done}")
+    chaos.upgrade(kills // 10)
+    chaos.verify()
