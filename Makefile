@@ -15,9 +15,10 @@ test: .venv/installed-dev web/node_modules
 	npm --prefix web test
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
-test-long: .venv/installed-dev
+test-long: .venv/installed-dev web/node_modules
 	$(BIN)/pytest -m long --timeout 7200
-	COVAULT_FUZZ=20 $(BIN)/pytest tests/fuzz --timeout 7200
+	COVAULT_FUZZ=20 $(BIN)/pytest -m '' tests/fuzz tests/service/test_fuzzing.py --timeout 7200
+	COVAULT_FUZZ=20 npm --prefix web test -- fuzz
 
 lint: .venv/installed-dev web/node_modules
 	$(BIN)/ruff check

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 from covault import Error
 
@@ -20,6 +21,17 @@ BYTES = [
     b"\xed\xa0\x80",
     b"\\ud800",
 ]
+# Counts, lengths and doubles at their edges, in both orders of bytes.
+_EDGES = "00 01 02 7f 80 ff ffff 7fff 00000000 00ffffff 7fffffff ffffffff 7ff0 7ff8 7fe0 43f0"
+NUMBERS = [bytes.fromhex(edge)[::order] for edge in _EDGES.split() for order in (1, -1)]
+_VALUES = r"""null [] {} true 0 -1 1.5 1e999 4294967296 "" "00" "t" "é" "\ud800" "\u0000" [null] [[]]
+    "0001-01-01T00:00:00+23:59" "9999-12-31T23:59:59-23:59" "9999-12-31" "0001-01-01" """
+JSON = [[value] for value in (*_VALUES.split(), "9" * 5000, "[" * 300)]
+
+
+def json_tokens(text):
+    """To be changed with the pieces in `JSON`. It also suits TOML."""
+    return re.findall(r'"(?:[^"\\]|\\.)*"|[\w.+-]+|[^ ]', text)
 
 
 def mutated(rng, sample, pieces):
@@ -56,10 +68,11 @@ def fuzz(parse, samples, rounds, pieces=BYTES):
         except Error as error:
             refused += bool(str(error))
         except Exception as error:
-            crashes.setdefault(f"{type(error).__name__}: {str(error)[:25]}", (error, given))
+            crashes.setdefault(f"{type(error).__name__}: {str(error)[:15]}", (error, given))
+    print(f"{refused + len(taken):,} inputs, of which {len(taken):,} were taken")
     if crashes:
         for error, given in crashes.values():
-            error.add_note(f"on {given!r:.400}")
+            error.add_note(f"on {' '.join(given) if isinstance(given, list) else given!r:.600}")
         raise ExceptionGroup("not a covault.Error", [error for error, _ in crashes.values()])
     assert refused
     return taken

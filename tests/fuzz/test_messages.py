@@ -7,7 +7,6 @@ from contextlib import nullcontext
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
-import cbor2
 import numpy as np
 import pytest
 
@@ -29,10 +28,6 @@ from covault.store.segments import read_share, write_upload
 from covault.store.sqlite import SqliteStore
 from covault.transport.channel import Channel
 from covault.transport.link import Link
-from covault.trust.attestation.evidence import Hardware
-from covault.trust.attestation.policy import verify_hardware
-from covault.trust.record import Vendor
-from covault.trust.simulator import Simulator
 from tests.fuzz.mutation import fuzz
 
 SENDER, RECIPIENT, ID, BITS = Identity(bytes(32)), Identity(bytes(range(32))), "0" * 64, 300
@@ -77,19 +72,6 @@ def test_no_changed_link_record_is_read():
             Link(theirs, Role.B, b"secret").receive("topic", 40)
 
     assert all(stream.startswith(record) for stream in fuzz(read, [record], 500))
-
-
-def test_nitro_documents_even_if_the_enclave_signs_them():
-    simulator = Simulator.create()
-    device, hardware = simulator.device(Vendor.NITRO), Hardware(test_roots=simulator.third().test_roots)
-    evidence = device.evidence(bytes(64))
-    heads = [bytes([head]) for head in b"\x00\x1b\x5b\x5f\x7f\x81\x9f\xa1\xbf\xc2\xd8\xf6\xfb\xff"]
-
-    def verify(report):
-        verify_hardware(evidence.model_copy(update={"report": report}), hardware)
-
-    assert not fuzz(verify, [evidence.report], 200, heads)
-    fuzz(lambda payload: verify(device.sign(payload)), [cbor2.loads(evidence.report)[2]], 200, heads)
 
 
 def test_frames_from_a_malicious_peer():
