@@ -1,91 +1,50 @@
-"""A vault that an earlier release wrote must open, whole. Add an archive for each new format; never replace one.
+"""What an earlier release stored must open, whole. `writing.py` makes the archives, which are never replaced."""
 
-`python -m tests.stored.test_stored_data NAME` writes NAME.tar.xz with today's code. Its keys are test keys.
-"""
-
-import os
+import json
 import shutil
-import sys
-import tempfile
-import time
-from datetime import date
+from datetime import UTC, datetime, time
 from decimal import Decimal
-from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 import covault
+from covault.client.connection.deployment import Deployment
+from covault.party.config import PartyConfig
+from covault.trust.attestation.endorsements import Experts, read_endorsements
+from covault.trust.charter import Charter
 from covault_compiler.sql.bind.binder import parameters
 from covault_compiler.sql.schema.create_table import parse_schema
+from tests.export.evaluator import run as evaluate
 from tests.links.holders import Holder, contents
-from tests.support.parties import SCHEMA as PLAIN
+from tests.stored.writing import HERE, OPEN, ROWS, SCHEMA, SITES, records
+from tests.web.conftest import chromium, device  # noqa: F401
+from tests.web.studies import answer, rows_of
 
-HERE = Path(__file__).parent
-SCHEMA = """CREATE TABLE t (
-    week INT NOT NULL, id INT NOT NULL CHECK (id BETWEEN 0 AND 99), kind ENUM('a', 'b'), cost DECIMAL(6, 2),
-    seen DATE, name VARCHAR(6)) PARTITIONED BY (week)"""
+COSTS = "CREATE TABLE costs (week INT NOT NULL, cost DECIMAL(9, 2)) PARTITIONED BY (week)"
 NO_LONGER_VALID = """CREATE TABLE t (a INT, b INT);
     CREATE MATERIALIZED VIEW v AS SELECT a, (SELECT r FROM (SELECT a AS b) RIGHT JOIN (SELECT b r) ON true) r FROM t;
     CREATE INDEX by_a ON v (a)"""
-ROWS = [
-    (1, 7, "a", Decimal("12.50"), date(2026, 2, 28), "Zoë"),
-    (1, 8, None, None, None, None),
-    (2, 9, "b", Decimal("-0.01"), date(1969, 12, 31), ""),
-]
-COLUMNS = ["week", "id", "kind", "cost", "seen", "name"]
-IDS = "SELECT id FROM t"
-SITES = [covault.Identity(bytes([n]) * 32) for n in (1, 2)]
 
 
-def records(rows):
-    return [dict(zip(COLUMNS, row, strict=True)) for row in rows]
+def unpack(archive, folder):
+    shutil.unpack_archive(HERE / f"{archive}.tar.xz", folder, filter="data")
+    return folder
 
 
-def write(folder):
-    terms = {"schema": SCHEMA, "adhoc": True, "expires": "2999-12-31", "protocol": "dualex"}
-    with covault.local(folder) as vault:
-        study = vault.setup("plain", **terms)
-        study.contribute("t", records(ROWS[:2]))
-        study.withdraw(study.contribute("t", records(ROWS[:1])))
-        study.contribute("t", records(ROWS[2:])).save(folder / "receipt.json")
-        privacy = covault.Privacy(epsilon=100, unit={"t": "id"}, max_rows_per_unit=1)
-        private = vault.setup("private", privacy=privacy, **terms)
-        private.contribute("t", records(ROWS))
-        private.sql("SELECT COUNT(*) FROM t", epsilon=40)
-        write_amended(vault, folder)
-        write_links(vault, folder)
-        time.sleep(3)  # for the parties to save their manifests
-
-
-def write_amended(vault, folder):
-    """One site approves an amendment and withdraws a row, and the other does neither."""
-    study = vault.setup("amended", schema=SCHEMA, queries={"ids": IDS}, expires="2999-12-31")
-    study.invite(*SITES)
-    sites = [covault.connect(vault.deployment, key).open(study.id) for key in SITES]
-    receipt = sites[0].contribute("t", records(ROWS[:2]), label="first")
-    sites[1].contribute("t", records(ROWS[2:]))
-    added = study.amend(
-        schema="ALTER TABLE t ADD COLUMN z INT",
-        queries={"z": "SELECT id, z FROM t ORDER BY id"},
-        analysts=[SITES[1]],
-        expires="3000-12-31",
-    )
-    sites[0].approve(added)
-    sites[0].withdraw(receipt, where={"id": 8})
-    study.query("z", approved_only=True)
-    study.remove_analyst(SITES[1])
-    study.log().save(folder / "amended.log")
-
-
-def write_links(vault, folder):
-    """One link is used up, and one is revoked."""
-    study = vault.setup(
-        "links", schema=f"{PLAIN}; COMMENT ON TABLE t IS 'A form'", adhoc=True, expires="2999-12-31"
-    )
-    used, revoked = study.link("t"), study.link("t", people=2)
-    Holder(vault, used.url, SITES[0]).answer(5)
-    revoked.revoke()
-    (folder / "links.txt").write_text(f"{used.url} {revoked.url}")
+def check_first_classes(vault, folder, public_weeks=False):
+    study, private = vault.open("plain"), vault.open("private")
+    result = study.sql("SELECT * FROM t ORDER BY id")
+    assert (result.fetchall(), result.census.withdrawn) == (ROWS, 1)
+    weekly = "SELECT COUNT(*) FROM t WHERE week = $w"
+    assert (
+        "The value of $w, which is public." in study.explain(weekly, {"w": 1}).disclosures
+    ) == public_weeks
+    assert study.sql(weekly, {"w": 1}).fetchall() == [(2,)]
+    study.withdraw(covault.Receipt.load(folder / "receipt.json"))
+    assert study.sql("SELECT COUNT(*) FROM t").fetchall() == [(2,)]
+    assert private.budget.epsilon == 60
+    assert private.sql("SELECT COUNT(*) FROM t", epsilon=60).fetchall() == [(3,)]
 
 
 def check_links(vault, folder):
@@ -115,31 +74,9 @@ def check_amended(vault, folder):
     assert (study.query("z").fetchall(), second.terms.expires.year) == ([(7, None), (9, None)], 3000)
 
 
-@pytest.mark.parametrize("archive", ["format-1", "format-2", "format-3", "format-4", "format-5"])
-def test_a_stored_vault_opens_whole(archive, tmp_path):
-    shutil.unpack_archive(HERE / f"{archive}.tar.xz", tmp_path, filter="data")
-    with covault.local(tmp_path) as vault:
-        study, private = vault.open("plain"), vault.open("private")
-        result = study.sql("SELECT * FROM t ORDER BY id")
-        assert (result.fetchall(), result.census.withdrawn) == (ROWS, 1)
-        weekly = "SELECT COUNT(*) FROM t WHERE week = $w"
-        disclosures = study.explain(weekly, {"w": 1}).disclosures
-        assert ("The value of $w, which is public." in disclosures) == (archive == "format-1")
-        assert study.sql(weekly, {"w": 1}).fetchall() == [(2,)]
-        study.withdraw(covault.Receipt.load(tmp_path / "receipt.json"))
-        assert study.sql("SELECT COUNT(*) FROM t").fetchall() == [(2,)]
-        assert private.budget.epsilon == 60
-        assert private.sql("SELECT COUNT(*) FROM t", epsilon=60).fetchall() == [(3,)]
-        if archive >= "format-3":
-            check_amended(vault, tmp_path)
-        if archive >= "format-5":
-            check_links(vault, tmp_path)
-
-
-def test_a_stored_class_is_set_up_again_and_knows_its_rows(tmp_path):
-    shutil.unpack_archive(HERE / "format-1.tar.xz", tmp_path, filter="data")
-    terms = {"schema": SCHEMA, "adhoc": True, "expires": "2999-12-31", "protocol": "dualex"}
-    with covault.local(tmp_path) as vault:
+def test_the_first_format_opens_whole_and_knows_its_terms_and_rows(tmp_path):
+    terms = {"schema": SCHEMA, "protocol": "dualex", **OPEN}
+    with covault.local(unpack("format-1", tmp_path)) as vault:
         with pytest.raises(covault.ConsentError, match=r"contributors\.t is 'anyone', not 'invited'"):
             vault.setup("plain", **terms)
         study = vault.setup("plain", contributors="anyone", public_partition_parameters=True, **terms)
@@ -147,13 +84,23 @@ def test_a_stored_class_is_set_up_again_and_knows_its_rows(tmp_path):
         for replaces in None, covault.Receipt.load(tmp_path / "receipt.json"):
             with pytest.raises(covault.DataError, match="already"):
                 study.contribute("t", records(ROWS[:2]), replaces=replaces)
-        assert study.sql("SELECT COUNT(*) FROM t").fetchall() == [(3,)]
+        check_first_classes(vault, tmp_path, public_weeks=True)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("format", [2, 3, 4, 5])
+def test_a_vault_from_between_the_releases_opens_whole(format, tmp_path):
+    with covault.local(unpack(f"format-{format}", tmp_path)) as vault:
+        check_first_classes(vault, tmp_path)
+        if format >= 3:
+            check_amended(vault, tmp_path)
+        if format >= 5:
+            check_links(vault, tmp_path)
 
 
 def test_stored_views_are_built_again(tmp_path):
     """t(a, b) has (1, 20), (3, 10) and (2, 30). Format 1 stored 1 in one view, and misread b in the other."""
-    shutil.unpack_archive(HERE / "format-1-views.tar.xz", tmp_path, filter="data")
-    with covault.local(tmp_path) as vault:
+    with covault.local(unpack("format-1-views", tmp_path)) as vault:
         study = vault.open("views")
         assert study.sql("SELECT SUM(a), SUM(b) FROM t").fetchall() == [(6, 60)]
         study.wait_for_views()
@@ -170,11 +117,123 @@ def test_a_stored_view_that_no_longer_compiles_is_set_aside():
         parameters(schema, "SELECT * FROM v")
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as hooks:
-        Path(hooks, "sitecustomize.py").write_text(
-            "from covault.store import ledger; ledger._LEAST_EFFORT = 1"
-        )
-        os.environ["PYTHONPATH"] = hooks
-        write(Path(scratch))
-        shutil.make_archive(str(HERE / sys.argv[1]), "xztar", scratch)
+@pytest.mark.parametrize("release", ["release-0.1.0", "release-0.2.0"])
+def test_settings_and_exports_are_read(release, tmp_path):
+    settings = unpack(release, tmp_path) / "settings"
+    config = PartyConfig.load(settings / "party-a/party.toml")
+    charter, policy = Charter.load(config.charter), Deployment.load(settings / "deployment.toml").policy
+    assert set(charter.source_policy().measurements) == set(policy.measurements)  # so its digest is as it was
+    [endorsement] = read_endorsements(config.endorsements)
+    experts = Experts(keys=[endorsement.expert], threshold=1)
+    assert 0 in {experts.shortfall([endorsement], datetime.now(UTC), build=b) for b in policy.measurements}
+    export = covault.Export(tmp_path / "export")
+    export.encode({"t": [{"x": 200}, {"x": 100}]})
+    assert export.decode(evaluate(export.path)[0]).fetchall() == [(300,)]
+
+
+def check_view_and_index(vault, folder):
+    study, site = (
+        vault.open("shops"),
+        covault.connect(vault.deployment, folder / "site.key").open("shops"),
+    )
+    first, second = (covault.Receipt.load(folder / f"{name}.receipt") for name in ("first", "second"))
+    assert study.query("all").fetchall() == [
+        (1, 1, 1, 250),
+        (1, 2, 1, 100),
+        (1, 3, 2, None),
+        (2, 4, 2, 75),
+    ]
+    study.wait_for_views()
+    assert study.query("takings").fetchall() == [(1, 1, 350), (1, 2, None), (2, 2, 75)]
+    assert "fetched by key" in str(study.explain("one"))
+    assert study.query("one", {"id": 2}).fetchall() == [(100,)]
+
+    site.withdraw(first, where={"id": 1})
+    site.withdraw(second)
+    site.contribute("sales", [{"day": 3, "id": 5, "shop": 1, "cents": 9}])
+    assert site.approve(study.amend(queries={"n": "SELECT COUNT(*) FROM sales"}).id, [first]) == 2
+    study.wait_for_views()
+    assert study.query("takings").fetchall() == [(1, 1, 100), (1, 2, None), (3, 1, 9)]
+    assert study.query("n").fetchall() == [(3,)]
+
+
+def check_budget(vault):
+    study = vault.open("budget")
+    assert (study.budget.epsilon, study.budget.delta) == (600, 1e-4)  # which new terms cannot have
+    assert study.sql("SELECT COUNT(*) FROM visits", epsilon=400).fetchall() == [
+        (3,)
+    ]  # of 4 rows, by the bound
+    with pytest.raises(covault.BudgetExceeded):
+        study.sql("SELECT COUNT(*) FROM visits", epsilon=400)
+
+
+def check_paillier(vault, folder):
+    study = vault.open((folder / "sums.txt").read_text())
+    assert study.query("weekly").fetchall() == [(1, 2, Decimal("12.50")), (2, 1, Decimal("-0.01"))]
+    terms = {"schema": COSTS, "queries": study.terms.queries, "expires": "2999-12-31"}
+    assert vault.setup("sums", protocol="paillier", contributors="anyone", **terms).id == study.id
+    site = covault.connect(vault.deployment, folder / "site.key").open("sums")
+    site.withdraw(covault.Receipt.load(folder / "sums.receipt"))
+    site.contribute("costs", [{"week": 1, "cost": 1}])
+    assert study.query("weekly").fetchall() == [(1, 3, Decimal("13.50"))]
+
+
+def test_release_0_1_0_opens_whole_takes_changes_and_opens_again(tmp_path):
+    with covault.local(unpack("release-0.1.0", tmp_path)) as vault:
+        check_view_and_index(vault, tmp_path)
+        check_budget(vault)
+        check_paillier(vault, tmp_path)
+    with covault.local(tmp_path) as vault:
+        assert vault.open("shops").query("n").fetchall() == [(3,)]
+        assert vault.open("budget").budget.epsilon == 200
+        assert vault.open("sums").query("weekly").fetchall() == [(1, 3, Decimal("13.50"))]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return unpack("release-0.2.0", tmp_path_factory.mktemp("stored"))
+
+
+@pytest.fixture(scope="module")
+def stored(folder):
+    with covault.local(folder) as vault:
+        yield vault
+
+
+def test_rows_a_budget_amendments_and_links(stored, folder):
+    for check in (check_first_classes, check_amended, check_links):
+        check(stored, folder)
+
+
+def test_a_class_whose_keys_were_rotated(stored):
+    assert stored.open("rotated").sql("SELECT * FROM t ORDER BY id").fetchall() == ROWS
+
+
+def test_a_paillier_class(stored):
+    assert stored.open("sums").sql("SELECT COUNT(*), SUM(cost) FROM t").fetchall() == [(3, Decimal("12.49"))]
+
+
+def test_three_parties_read_times_a_view_and_an_index(stored):
+    study, late = stored.open("three"), time(23, 59, 59, 500_000)
+    lookup = "SELECT daily, sent, site FROM calls WHERE id = $id"
+    plan = str(study.explain(lookup))
+    assert "fetched by key" in plan and "x00" not in plan
+    assert study.sql(lookup, {"id": 1}).fetchall() == [
+        (late, datetime(1970, 1, 1, 1, 30, tzinfo=UTC), "north")
+    ]
+    assert study.sql("SELECT * FROM latest").fetchall() == [(late,)]
+
+
+def test_a_browsers_storage_and_saved_receipt(stored, folder, device):  # noqa: F811
+    study = stored.open("browser")
+    [link] = study.links()
+    state = json.loads((folder / "browser-storage.json").read_text())
+    state["origins"][0]["origin"] = f"http://{urlsplit(link.url).netloc}"  # the old port may be taken
+    phone = device(storage_state=state).open(link.url)
+    phone.press("Correct")
+    answer(phone, 41)
+    laptop = device().open(link.url.partition("#")[0])
+    laptop.choose_file("Open a saved receipt", folder / "browser-receipt.json")
+    laptop.press("Withdraw", "Yes, withdraw")
+    laptop.is_at("Withdrawn")
+    assert rows_of(study) == [(41,)]
