@@ -77,12 +77,12 @@ def write_deployment(folder: Path, layout: Addresses, charter: Charter, settings
             "workers": 1,
             **settings,
         }
-        _write(own / "party.toml", tomli_w.dumps(config), secret=True)
+        _write(own / "party.toml", tomli_w.dumps({"version": 1, **config}), secret=True)
     if layout.third:
         (own := party_folder(folder, Role.C)).mkdir()
         config = {"role": "C", "charter": "../charter.toml", "link": layout.own(layout.third), "workers": 1}
         config |= {name: value for name, value in settings.items() if name == "simulation"}
-        _write(own / "party.toml", tomli_w.dumps(config))
+        _write(own / "party.toml", tomli_w.dumps({"version": 1, **config}))
 
 
 def write_simulated(

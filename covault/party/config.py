@@ -31,6 +31,7 @@ class Simulation(Model):
 class TeeConfig(Model):
     """What a party and a worker machine both need to attest themselves."""
 
+    version: Literal[1] = 1
     role: Role
     charter: Place
     endorsements: Place | None = Field(default=None, description="A folder of them, for builds and classes.")
