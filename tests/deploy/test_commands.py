@@ -106,6 +106,13 @@ def test_files_for_hardware_pin_no_test_root(run, tmp_path, hardware):
     assert "never overwritten" in run("init", tmp_path / "d", *hardware)[1]
 
 
+def test_an_endorsement_goes_into_a_new_folder(run, tmp_path):
+    covault.Identity().save(key := tmp_path / "key")
+    words = ["--class", "ab" * 32, "--identity", key, "--expires", "2099-12-31", "--into", tmp_path / "new"]
+    assert run("endorse", *words)[0] == 0
+    assert len(list(tmp_path.glob("new/*.json"))) == 1
+
+
 def test_a_charter_gets_public_time_authorities_by_default(run, tmp_path, hardware):
     assert run("init", tmp_path / "d", *hardware[:-3])[0] == 0
     quorum = Charter.load(tmp_path / "d" / "charter.toml").time_authorities

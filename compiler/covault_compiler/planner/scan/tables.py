@@ -113,7 +113,7 @@ class StoredTable:
         return Flow.reading(self._chain, self.context.schedule.height(self._chain, 1 + sum(widths)), read)
 
     def _explain(self) -> None:
-        name, rows = self.scan.table.name, self._chain.rows
+        name, rows = self.scan.table.name.removeprefix("\0"), self._chain.rows
         within = f" in {len(self.partitions):,} of its partitions" if self.partition_columns else ""
         self.context.bounds.append(f"{name} has {rows:,} rows{within}, padding included.")
         which = "Which partitions and columns" if self.partition_columns else "Which columns"
