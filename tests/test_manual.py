@@ -16,7 +16,10 @@ from covault_compiler.sql.schema.create_table import parse_schema
 from tests.export.evaluator import run as evaluate
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
+PAGES = {
+    path.stem: path
+    for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md")))
+}
 
 
 def blocks(page, language="python"):
@@ -119,7 +122,7 @@ def test_exporting(examples):
 
 
 def test_each_page_has_a_name_of_its_own():
-    assert len(PAGES) == 1 + len(list(ROOT.glob("docs/**/*.md")))
+    assert len(PAGES) == 2 + len(list(ROOT.glob("docs/**/*.md")))
 
 
 def test_every_schema_is_accepted():
