@@ -1,9 +1,26 @@
+import gc
+import os
 import signal
+import subprocess
 
 import pytest
 
+from tests.support import preloaded
+
+subprocess.Popen = preloaded.Popen
+
+# The tests already fill every core, and BLAS's idle threads spin.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+# As in a party: planning makes millions of small objects, and each full collection would walk every module.
+gc.set_threshold(50_000)
+
 # A shell starts background jobs with SIGINT ignored, and some tests press Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

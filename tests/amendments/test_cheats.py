@@ -26,13 +26,14 @@ A, B = HOLDERS
 
 # In classes that are named so, the party takes every batch to have approved everything.
 CREDULOUS = """
-from covault.party.classes import consent
+from covault.party.classes import consent, enquiries
+from covault.party.jobs.kinds import answering, query
 scope_of = consent.scope_of
 def credulous(hosted, analyst, sql):
     if hosted.terms.purpose != "credulous":
         return scope_of(hosted, analyst, sql)
     return consent.Scope(hosted.terms, hosted.ledger.census, hosted.snapshot(), {}, set(), set())
-consent.scope_of = credulous
+consent.scope_of = enquiries.scope_of = answering.scope_of = query.scope_of = credulous
 """
 
 IN_2099 = """

@@ -14,9 +14,9 @@ from tests.support.parties import eventually
 A, B, C = Role
 FOUND = [(1, 10), (1, 11)]
 PATCH = """
-from covault.party.jobs import shuffling
+from covault.party.jobs import executor
 from covault.runtime.index import opening, shuffles
-find, publish, zero_test = shuffles.find, opening.publish, shuffling.zero_test
+find, publish, zero_test = shuffles.find, opening.publish, executor.zero_test
 def finding(key, area, tags, read):
     with (folder / ("tags on " + role)).open("a") as file:
         print(area.number, *tags, file=file)
@@ -31,7 +31,7 @@ def echoing(run, name):
         return zero_test(run, name)
     run.channel.link.send("zero test", run.channel.link.receive("zero test", 32))
     return b""
-shuffles.find, opening.publish, shuffling.zero_test = finding, publishing, echoing
+shuffles.find, opening.publish, executor.zero_test = finding, publishing, echoing
 """
 
 

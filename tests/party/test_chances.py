@@ -12,9 +12,9 @@ from tests.support.parties import Scripted, new_class, total
 A, B = HOLDERS
 ROWS = [1] * 6000
 PATCH = """
-from covault.runtime.scheduler import chances
+from covault.party.jobs import executor
 from covault.mpc.malicious import triples
-chances.CHANCES, size = 3, triples.bucket_size
+executor.CHANCES, size = 3, triples.bucket_size
 def noted(count, bits):
     with open({log!r}, "a") as log:
         print(bits, file=log)

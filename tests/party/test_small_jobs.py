@@ -68,9 +68,9 @@ ONE_PLACE_AND_LITTLE_PATIENCE = """
 import sys
 if "covault.party" in sys.orig_argv:
     from covault.runtime.scheduler import pairs
-    pairs.MAX_LONG_QUERIES = 1
     from covault.party.jobs.kinds import query
     from covault.party.scheduling import tidying
+    pairs.MAX_LONG_QUERIES = query.MAX_LONG_QUERIES = 1
     query._REMIND_SECONDS, tidying._IDLE_SECONDS = 0.5, 8"""
 
 

@@ -8,6 +8,7 @@ import sys
 import time
 import tomllib
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import tomli_w
@@ -16,6 +17,7 @@ import covault
 from covault.bench.namespaces import HOSTS
 from covault.cli.founding import Addresses, party_folder, write_simulated
 from covault.messages.roles import HOLDERS, Role
+from tests.support.preloaded import Forked
 from tests.support.redis_server import require_command
 
 COMMAND = [str(Path(sys.executable).with_name("covault"))]
@@ -92,9 +94,14 @@ class Deployed:
     def run(self, name, place, *command):
         """Any process, in the namespace of "A", "B" or "outside". It ends with the deployment."""
         assert name not in self.processes
+        if self.network:
+            start = partial(subprocess.Popen, [*self.network.prefix(place), *command])
+        elif [*command[:2]] in ([*COMMAND, "party"], [*COMMAND, "witness"]):
+            start = partial(Forked, ["covault.cli", *command[1:]], of_b=place == "B")
+        else:
+            start = partial(subprocess.Popen, command)
         with (self.folder / f"{name}.log").open("a") as log:
-            self.processes[name] = subprocess.Popen(
-                [*(self.network.prefix(place) if self.network else ()), *command],
+            self.processes[name] = start(
                 cwd=self.folder,
                 env={key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")},
                 stdin=subprocess.DEVNULL,

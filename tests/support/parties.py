@@ -44,7 +44,10 @@ class Scripted(LocalParties):
         self._script(role).write_text(json.dumps(self._provable(role, script)))
 
     def patch(self, role, code):
-        """Python that the party's processes run first, from its next start on."""
+        """Python that the party's processes run first, from its next start on.
+
+        Their modules are loaded by then, so replace a name in each module that has imported it.
+        """
         self._script(role).with_suffix(".patch").write_text(code)
 
     def has_acted(self, role):

@@ -48,13 +48,16 @@ def strike(name, query):
 
 
 if "covault.runtime.workers.processes" not in sys.orig_argv:
+    from covault_compiler.privacy import policy
+    from covault_compiler.sql.bind import binder
     from covault_compiler.sql.rewrites import passes
+    from covault_compiler.sql.schema import create_view
 
     def optimize(query, *rest, honest=passes.optimize, **options):
         strike("rewrite", query)
         return honest(query, *rest, **options)
 
-    passes.optimize = optimize
+    passes.optimize = binder.optimize = create_view.optimize = policy.optimize = optimize
 
     from covault_compiler.planner.core.context import PlanContext
 

@@ -11,6 +11,7 @@ import socket
 import time
 from pathlib import Path
 
+from covault.runtime.workers import worker
 from covault.store import segments
 from covault.store.sealed import Sealed
 from covault.transport.channel import Channel
@@ -103,7 +104,8 @@ def write(self, records, *rest, honest=Sealed.write, **options):
     honest(self, records, *rest, **options)
 
 
-Link.send, Channel.send, segments.read_shares, Sealed.write = send_record, send_message, read_shares, write
+Link.send, Channel.send, Sealed.write = send_record, send_message, write
+segments.read_shares = worker.read_shares = read_shares
 
 if (PATCH := SCRIPT.with_suffix(".patch")).exists():
     exec(PATCH.read_text(), {})
