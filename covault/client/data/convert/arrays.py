@@ -1,5 +1,7 @@
 """Small operations on Arrow arrays, for the short cuts."""
 
+from itertools import repeat
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 from covault.encoding.limbs import Mask, fixed_values, flags, null_mask
 
 Guess = tuple[NDArray[Any], Mask]  # raw values, as integers or limbs, and which of them hold
+
+PLAIN_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), bytes: pa.binary()}
 
 
 def integers(array: pa.Array) -> Guess:
@@ -38,3 +42,25 @@ def holds(texts: pa.Array, wanted: bytes) -> bool:
     ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
     content = bytes(memoryview(data or b"")[ends[0] : ends[-1]])
     return any(byte in content for byte in wanted)
+
+
+def plain_array(cells: list[Any], kind: type) -> pa.Array:
+    """Of cells that are None or of one of the `PLAIN_TYPES`. `pa.array` would import pandas."""
+    rows, valid = len(cells), None
+    if None in cells:
+        valid = np.packbits(np.fromiter(map(is_not, cells, repeat(None)), np.bool_, rows), bitorder="little")
+        blank = kind()
+        cells = [blank if cell is None else cell for cell in cells]
+    buffers: list[Any]
+    if kind in (str, bytes):
+        data = "".join(cells).encode() if kind is str else b"".join(cells)
+        sizes = np.fromiter(map(len, cells), np.int32, rows)
+        if sizes.sum() != len(data):  # not all of the text is ASCII
+            sizes = np.fromiter(map(len, map(str.encode, cells)), np.int32, rows)
+        buffers = [np.insert(sizes.cumsum(dtype=np.int32), 0, 0), data]
+    elif kind is bool:
+        buffers = [np.packbits(np.array(cells, np.bool_), bitorder="little")]
+    else:
+        buffers = [np.array(cells, np.int64 if kind is int else np.float64)]
+    held = [None if each is None else pa.py_buffer(each) for each in (valid, *buffers)]
+    return pa.Array.from_buffers(PLAIN_TYPES[kind], rows, held)

@@ -10,14 +10,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from covault.client.data.convert import fast, times
-from covault.client.data.convert.arrays import only
+from covault.client.data.convert.arrays import PLAIN_TYPES, only, plain_array
 from covault.client.data.convert.fast_times import NANOSECONDS
 from covault.client.data.convert.refusal import Ambiguous, Refusal
 from covault.client.data.convert.values import Rules
 from covault.encoding.limbs import Raw, fixed_values, flags, int_limbs, limb_count, null_mask, text_array
 from covault_compiler.sql.types import DATES_AND_TIMES, Kind
 
-_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), bytes: pa.binary()}
 _MAX_COPIED_BYTES = 1 << 26
 """Many cells may share one long text. Past this size they stay a list, which holds it once."""
 
@@ -99,9 +98,9 @@ def _simplified(cells: pa.Array | list[Any]) -> pa.Array | list[Any]:
         types = set(map(type, cells)) - {type(None)}
         if types in ({str}, {bytes}) and sum(map(len, filter(None, cells))) > _MAX_COPIED_BYTES:
             return cells
-        if len(types) == 1 and (arrow_type := _ARROW_TYPES.get(types.pop())):
+        if len(types) == 1 and (kind := types.pop()) in PLAIN_TYPES:
             with contextlib.suppress(OverflowError, UnicodeError):
-                return pa.array(cells, arrow_type)
+                return plain_array(cells, kind)
         return cells
     if pa.types.is_dictionary(cells.type):
         return _decoded(_simplified(cells.dictionary), cells.indices)
