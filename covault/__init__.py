@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from covault.local import local
-from covault.system.loading import loading
+from covault.system.loading import on_first_use
 from covault_compiler.errors import (
     AttestationError,
     BoundExceeded,
@@ -37,20 +37,21 @@ if TYPE_CHECKING:
 
 # Parties and workers import this package too, and need none of these.
 _LAZY = {
-    "Export": "covault.client.export",
-    "Identity": "covault.crypto.keys",
-    "Job": "covault.client.jobs.job",
-    "Link": "covault.client.links.link",
-    "Log": "covault.client.classes.log",
-    "Privacy": "covault.policy.privacy",
-    "QueryClass": "covault.client.query_class",
-    "Receipt": "covault.client.contributions.receipt",
-    "Result": "covault.client.results.result",
-    "Vault": "covault.client.vault",
-    "connect": "covault.client.vault",
-    "export": "covault.client.export",
-    "infer_schema": "covault.client.data",
+    "Export": "client.export",
+    "Identity": "crypto.keys",
+    "Job": "client.jobs.job",
+    "Link": "client.links.link",
+    "Log": "client.classes.log",
+    "Privacy": "policy.privacy",
+    "QueryClass": "client.query_class",
+    "Receipt": "client.contributions.receipt",
+    "Result": "client.results.result",
+    "Vault": "client.vault",
+    "connect": "client.vault",
+    "export": "client.export",
+    "infer_schema": "client.data",
 }
+__getattr__ = on_first_use(__name__, _LAZY)
 
 __all__ = [
     "AttestationError",
@@ -89,13 +90,6 @@ def _short_report(error: Error) -> Any:
 
 
 Error._render_traceback_ = _short_report  # type: ignore[attr-defined]  # IPython shows this, and no traceback
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'covault' has no attribute {name!r}")
-    with loading():
-        return getattr(import_module(_LAZY[name]), name)
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -61,7 +61,10 @@ def main(argv: Sequence[str] | None = None, groups: Sequence[str] = GROUPS) -> i
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    arguments = _parser(groups).parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
+        # httpx loads its own command, with Rich and Pygments, unless that import fails.
+        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    words = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    arguments = _parser(groups, until=words[0]).parse_args(words)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_: tell(f"covault: {_as_flags(text)}")
@@ -110,7 +113,8 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _parser(groups: Sequence[str] = GROUPS) -> argparse.ArgumentParser:
+def _parser(groups: Sequence[str] = GROUPS, until: str = "") -> argparse.ArgumentParser:
+    """It lacks the groups after the one that has the command `until`."""
     codes = ", ".join(f"{code} {kind.__name__}" for kind, code in EXIT_CODES.items() if code > 1)
     parser = argparse.ArgumentParser(
         prog="covault",
@@ -121,4 +125,6 @@ def _parser(groups: Sequence[str] = GROUPS) -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for group in groups:
         import_module(f"{__name__}.{group}").register(commands)
+        if until in commands.choices:
+            break
     return parser

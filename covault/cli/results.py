@@ -95,7 +95,8 @@ def _write(result: Result, format: str, file: BinaryIO) -> None:
 
 
 def _lines(result: Result, format: str) -> Iterator[str]:
-    from covault.client.display.figures import value_grid, value_text
+    from covault.client.display.figures import value_text
+    from covault.client.display.grids import value_grid
     from covault.client.results.frames import unique_names
 
     def cells(row: Any, null: str, quoted: Callable[[str], str]) -> list[str]:

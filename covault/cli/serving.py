@@ -51,13 +51,15 @@ def party(arguments: Namespace) -> None:
     from covault.messages.roles import Role
     from covault.party import logs
     from covault.party.config import PartyConfig
-    from covault.party.server import serve
-    from covault.party.third import serve_third
 
     logs.configure("INFO")
     if (config := PartyConfig.load(arguments.config)).role is Role.C:
+        from covault.party.third import serve_third
+
         serve_third(config)
     else:
+        from covault.party.server import serve
+
         serve(config, patience=arguments.wait)
 
 

@@ -1,4 +1,9 @@
-"""A query class, as its sources and analysts use it."""
+"""A query class, as its sources and analysts use it.
+
+Methods import the SQL parser, the planner and Arrow for themselves, so that a command loads only what it uses.
+"""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -6,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime
 from functools import partial
-from typing import Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from covault.client.classes import amending
 from covault.client.classes.administering import Contributions, Creator
@@ -20,9 +25,6 @@ from covault.client.contributions.batches import Batches
 from covault.client.contributions.contributing import Source
 from covault.client.contributions.receipt import Receipt
 from covault.client.contributions.withdrawn_rows import WithdrawnRows
-from covault.client.data import Options, Preview, prepare, preview
-from covault.client.data.dummy import DummyData, dummy_data
-from covault.client.dbapi import Connection
 from covault.client.display.classes import Balance, Statuses, listing, overview
 from covault.client.display.plain_amendments import ListedAmendment, ListedAmendments
 from covault.client.display.plain_terms import ReadableTerms
@@ -33,26 +35,30 @@ from covault.client.jobs.job_list import ListedJobs, list_jobs
 from covault.client.jobs.waiting import patiently
 from covault.client.links.link import Link, Links
 from covault.client.links.making import LinkMaker
-from covault.client.queries.estimating import Estimate, Suppose, estimate
 from covault.client.queries.latency_fit import fit
-from covault.client.queries.statements import Bound, Params, bind_parameters
-from covault.client.results.result import Result
 from covault.crypto.envelopes import approve
 from covault.crypto.keys import Identity, Key, public_keys
 from covault.encoding.settings import checked
 from covault.messages.measurements import Measurements
 from covault.messages.replies import ClassInfo, ClassStatus, IndexState, Sizes, ViewState
 from covault.messages.requests import Approval, QueryRequest, Restriction, Unfreezing
-from covault.policy.consent import require_listed
 from covault.policy.privacy import Privacy
 from covault.policy.protocols import protocol_of
 from covault.policy.sites import site_of
 from covault.policy.statement import Statement
-from covault.policy.terms import Terms
+from covault.policy.terms import Terms, require_listed
 from covault.system.extras import require_engine
 from covault.wording.document import Block, Displayed
 from covault_compiler.errors import ConsentError, DataError, Error, SqlError
-from covault_compiler.sql.bind.parameters import Parameter
+
+if TYPE_CHECKING:
+    from covault.client.data import Preview
+    from covault.client.data.dummy import DummyData
+    from covault.client.dbapi import Connection
+    from covault.client.queries.estimating import Estimate
+    from covault.client.queries.statements import Bound, Params
+    from covault.client.results.result import Result
+    from covault_compiler.sql.bind.parameters import Parameter
 
 _T = TypeVar("_T")
 _RESUBMISSIONS = 2  # a query that itself brings a party down must not do so for ever
@@ -95,6 +101,8 @@ class QueryClass(Displayed):
         Rows that this identity has in the table already, in any order and under the same `label`, raise
         `DataError`; `if_repeated="skip"` returns their receipt instead.
         """
+        from covault.client.data import Options, prepare, preview
+
         if if_repeated not in ("error", "skip"):
             raise DataError('if_repeated is "error" or "skip"')
         consent = self._source.consent(self.terms.table(table), replaces)
@@ -137,6 +145,8 @@ class QueryClass(Displayed):
 
     def dummy_data(self, rows: int | Mapping[str, int] = 100, *, seed: int = 0) -> DummyData:
         """Made-up rows that fit the schema, by table, for `rehearse`. `rows` is for each table, or by table."""
+        from covault.client.data.dummy import dummy_data
+
         return dummy_data(self.terms, rows, seed)
 
     def holds(self, receipt: Receipt) -> bool:
@@ -359,6 +369,8 @@ class QueryClass(Displayed):
         The rest suppose another world: tables of so many `rows`, and a link of `gbits` a second each way with a
         `round_trip` in seconds. What is not given is as party A has measured it.
         """
+        from covault.client.queries.estimating import Suppose, estimate
+
         if not protocol_of(self.terms).runs_plans:
             raise Error(
                 f"a {self.terms.protocol} class uses no workers and no link: `explain` gives a query's time"
@@ -396,7 +408,9 @@ class QueryClass(Displayed):
         """
         # Nothing else in the client needs the engine.
         require_engine("a rehearsal")
+        from covault.client.data import Options
         from covault.client.queries.rehearsal import rehearse
+        from covault.client.queries.statements import bind_parameters
 
         sql = self.sql_of(query)
         bound = bind_parameters(self._latest, sql, params, bounds)
@@ -404,6 +418,8 @@ class QueryClass(Displayed):
 
     def connection(self, **options: Any) -> Connection:
         """A PEP 249 connection. The options are those of `submit`, for every query."""
+        from covault.client.dbapi import Connection
+
         return Connection(self, options)
 
     def status(self) -> Statuses:
@@ -449,6 +465,8 @@ class QueryClass(Displayed):
         return self._with_latest(partial(_listed_sql, name))
 
     def _bound(self, sql: str, params: Params, bounds: bool, **options: Any) -> Bound:
+        from covault.client.queries.statements import bind_parameters
+
         self.parameters(sql)
         return bind_parameters(self._latest, sql, params, bounds, **options)
 

@@ -14,7 +14,6 @@ from covault.client.classes.directory import Directory
 from covault.client.connection.deployment import Deployment
 from covault.client.connection.parties import Parties
 from covault.client.connection.verifying import EVIDENCE_SECONDS
-from covault.client.data.public_tables import public_rows
 from covault.client.jobs.job import Job
 from covault.client.query_class import QueryClass, QueryClasses
 from covault.crypto.keys import Identity, Key, public_keys
@@ -24,7 +23,7 @@ from covault.messages.roles import Role
 from covault.policy.indexes import unused_indexes
 from covault.policy.privacy import Privacy
 from covault.policy.protocols import protocol_named
-from covault.policy.terms import Terms
+from covault.policy.terms import PublicRows, Terms
 from covault.trust.attestation.evidence import Claims
 from covault_compiler.errors import AttestationError, ConsentError, Error, IntegrityError
 
@@ -105,7 +104,7 @@ class Vault:
             experts=public_keys(experts),
             contributors=_contributors(contributors or {}),
             protocol=protocol,
-            public_tables={table: public_rows(table, rows) for table, rows in (public_tables or {}).items()},
+            public_tables=_public_tables(public_tables) if public_tables else {},
             names=key_names(names or {}),
             **further,
         )
@@ -164,6 +163,12 @@ def _contributors(stated: Contributors) -> object:
             'contributors is "anyone", or a dict of keys by table; or leave it out, and use invite()'
         )
     return {table: keys if keys == "anyone" else public_keys(keys) for table, keys in stated.items()}
+
+
+def _public_tables(stated: Mapping[str, Any]) -> dict[str, PublicRows]:
+    from covault.client.data.public_tables import public_rows
+
+    return {table: public_rows(table, rows) for table, rows in stated.items()}
 
 
 def _is_id(text: str) -> bool:

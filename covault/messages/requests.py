@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Annotated, Literal
 
-from pydantic import Field, StringConstraints, TypeAdapter
+from pydantic import Field, StringConstraints
 
 from covault.encoding.framing import digest
 from covault.encoding.models import Hex, Id, Model, Raw, Signature
@@ -156,7 +156,6 @@ Request = (
     | AmendmentRequest
     | ApprovalRequest
 )
-REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="kind")])
 
 
 class Unfreezing(Model):

@@ -9,12 +9,6 @@ import threading
 from covault.system.loading import loading_for_good
 from covault_compiler.errors import Error
 
-with loading_for_good():
-    from covault.messages.roles import Role
-    from covault.party.config import PartyConfig
-    from covault.party.server import serve
-    from covault.party.third import serve_third
-
 
 def _follow_parent() -> None:
     sys.stdin.read()  # ends when the parent does, however it ends
@@ -22,7 +16,15 @@ def _follow_parent() -> None:
 
 
 if __name__ == "__main__":
-    config = PartyConfig.model_validate_json(sys.stdin.readline())
+    with loading_for_good():
+        from covault.messages.roles import Role
+        from covault.party.config import PartyConfig
+
+        config = PartyConfig.model_validate_json(sys.stdin.readline())
+        if config.role is Role.C:  # which compiles nothing
+            from covault.party.third import serve_third
+        else:
+            from covault.party.server import serve
     follower = threading.Thread(target=_follow_parent, daemon=True)
     listeners = [socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:]]
     try:

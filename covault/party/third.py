@@ -8,8 +8,11 @@ from collections.abc import Callable
 
 from covault.crypto.keys import Identity
 from covault.party.config import PartyConfig
+from covault.party.enclave import open_tee
 from covault.party.scheduling.provisioning import open_workers
+from covault.runtime.third.lending import Lender
 from covault.system.listening import accept_forever, listen
+from covault.trust.attestation.introduction import Presence
 
 _log = logging.getLogger("covault")
 
@@ -26,11 +29,6 @@ def serve_third(
     try:
         forked()
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-        # Imported here, so that the workers start meanwhile.
-        from covault.party.enclave import open_tee
-        from covault.runtime.third.lending import Lender
-        from covault.trust.attestation.introduction import Presence
-
         tee = open_tee(config)
         lender = Lender(Presence(tee, Identity().public_key), workers)
         _log.info("party C runs %s", tee.claims.measurement)

@@ -1,8 +1,10 @@
 """Amendments, the terms that they add up to, and which of them a query rests on."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Sequence
 from functools import cached_property, reduce
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field
 
@@ -10,8 +12,9 @@ from covault.encoding.models import Id, Model
 from covault.policy.privacy import MAX_DELTA, Epsilon, UnitColumns
 from covault.policy.terms import Deadline, Keys, Name, Names, Sql, Terms, is_same_query
 from covault_compiler.errors import ConsentError
-from covault_compiler.sql.catalog import Schema
-from covault_compiler.sql.schema.additions import with_additions
+
+if TYPE_CHECKING:
+    from covault_compiler.sql.catalog import Schema
 
 MAX_AMENDMENTS = 100
 
@@ -98,6 +101,8 @@ class AmendedTerms(Terms):
 
     @cached_property
     def tables(self) -> Schema:
+        from covault_compiler.sql.schema.additions import with_additions
+
         added = (amendment.schema_sql for amendment in self.amendments if amendment.schema_sql)
         return reduce(with_additions, added, self.founding.tables)
 
@@ -108,7 +113,7 @@ class AmendedTerms(Terms):
             raise ConsentError(f"class {self.name!r} has no amendment {amendment}")
         return ids.index(amendment)
 
-    def at(self, revision: int) -> "AmendedTerms":
+    def at(self, revision: int) -> AmendedTerms:
         """With only the first so many amendments."""
         if revision == self.revision:
             return self
@@ -116,7 +121,7 @@ class AmendedTerms(Terms):
             self._earlier[revision] = AmendedTerms.of(self.founding, self.amendments[:revision], self.enacted)
         return self._earlier[revision]
 
-    def layout(self, table: str, declined: Collection[int]) -> "AmendedTerms":
+    def layout(self, table: str, declined: Collection[int]) -> AmendedTerms:
         """The terms that fix a new batch's columns. It has none from an amendment that it declines, or a later one."""
         for number in sorted(
             n for n in declined if 0 < n <= self.revision and self.amendments[n - 1].schema_sql
@@ -126,7 +131,7 @@ class AmendedTerms(Terms):
                 return self.at(number - 1)
         return self
 
-    def plus(self, amendment: Amendment) -> "AmendedTerms":
+    def plus(self, amendment: Amendment) -> AmendedTerms:
         """As they would be if this amendment came next, and every source approved it."""
         return AmendedTerms.of(
             self.founding, (*self.amendments, amendment), {*self.enacted, self.revision + 1}
@@ -156,7 +161,7 @@ class AmendedTerms(Terms):
         return [listing, *({n, *(later for later in listing if later > n)} for n in changing)]
 
     @cached_property
-    def _earlier(self) -> dict[int, "AmendedTerms"]:
+    def _earlier(self) -> dict[int, AmendedTerms]:
         return {}
 
 

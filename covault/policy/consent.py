@@ -1,4 +1,4 @@
-"""Which queries a class's terms allow, and what they mean. Clients ask first; each party decides for itself."""
+"""What a query means under a class's terms: its binding, its protection, and how it is planned."""
 
 import os
 from dataclasses import replace
@@ -8,7 +8,7 @@ from fractions import Fraction
 from covault.policy.privacy import ExpectedError, Privacy, Protection, at_most, exact
 from covault.policy.protocols import protocol_of
 from covault.policy.statement import Statement
-from covault.policy.terms import Terms, is_same_query
+from covault.policy.terms import Terms
 from covault_compiler.errors import ConsentError, DataError
 from covault_compiler.planner.core.plan import Snapshot
 from covault_compiler.planner.query import Tuning
@@ -19,22 +19,6 @@ from covault_compiler.privacy.views import with_views
 from covault_compiler.program.link_profile import NEAR, LinkProfile
 from covault_compiler.sql.bind.binder import bind, reads_clock
 from covault_compiler.sql.logical.nodes import Query
-
-
-def require_listed(terms: Terms, sql: str) -> None:
-    """Refuses a query that the terms neither list nor allow as `adhoc`. Spelling and layout may differ."""
-    listed = terms.queries.values()
-    if not terms.adhoc and sql not in listed and not any(is_same_query(sql, each) for each in listed):
-        names = ", ".join(terms.queries) or "none"
-        raise ConsentError(f"class {terms.name!r} does not list this query; it lists: {names}")
-
-
-def name_taken(name: str, holder: str) -> ConsentError:
-    """The error for a new class whose name `holder` has, or once had."""
-    return ConsentError(
-        f"the name {name!r} belongs to {holder}. A name never passes to another class, since sources "
-        "find a class by it: choose another"
-    )
 
 
 def check_protection(terms: Terms) -> None:

@@ -1,16 +1,20 @@
 """A class's differential privacy budget, what is left of it, and what a query does to protect people."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from fractions import Fraction
 from math import nextafter
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints, ValidationError
 
 from covault.encoding.models import Model, faults
 from covault_compiler.errors import ConsentError
 from covault_compiler.privacy.policy import GroupSizePolicy, UnitPolicy, Units, spelled
-from covault_compiler.sql.catalog import Schema
+
+if TYPE_CHECKING:
+    from covault_compiler.sql.catalog import Schema
 
 MAX_DELTA = 1e-5  # for a new class
 

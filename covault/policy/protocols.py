@@ -4,20 +4,24 @@ To add one, describe it in `covault/mpc/<its folder>/protocol.py`, and add a lin
 Clients import that description, so it must import no native code.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from covault.encoding.limbs import Bytes
 from covault.policy.registered import PROTOCOLS
-from covault.policy.statement import Statement
-from covault.policy.terms import Terms
 from covault_compiler.errors import ConsentError
 from covault_compiler.program.cost_model import CostModel
-from covault_compiler.sql.types import Table
 
-TallyEncoder = Callable[[Table, int, Iterable[Iterable[Bytes]]], tuple[int, Iterator[bytes]]]
+if TYPE_CHECKING:
+    from covault.encoding.limbs import Bytes
+    from covault.policy.statement import Statement
+    from covault.policy.terms import Terms
+    from covault_compiler.sql.types import Table
+
+TallyEncoder = Callable[["Table", int, Iterable[Iterable["Bytes"]]], tuple[int, Iterator[bytes]]]
 """From a table, the number of partitions and each one's records, to the number of segments and their contents."""
 
 

@@ -1,8 +1,13 @@
-"""The terms of a query class: what a source consents to."""
+"""The terms of a query class: what a source consents to.
+
+The SQL parser loads only when something asks for it, since most messages carry terms that are never parsed.
+"""
+
+from __future__ import annotations
 
 from datetime import UTC, date, datetime, time
 from functools import cached_property, lru_cache
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import (
     AfterValidator,
@@ -16,15 +21,13 @@ from pydantic import (
 from covault.encoding.models import Hex, Id, Model
 from covault.policy.privacy import StoredPrivacy, UnitColumns, unit_columns
 from covault.policy.registered import PROTOCOLS
-from covault_compiler.errors import DataError
+from covault_compiler.errors import ConsentError, DataError
 from covault_compiler.privacy.policy import GroupSizePolicy, Units
-from covault_compiler.sql.bind.binder import parameters
-from covault_compiler.sql.bind.parameters import Parameter
-from covault_compiler.sql.catalog import Schema
-from covault_compiler.sql.parse.syntax import canonical, parse
-from covault_compiler.sql.schema.create_table import parse_schema
-from covault_compiler.sql.schema.public_tables import with_public_table
 from covault_compiler.sql.types import Table
+
+if TYPE_CHECKING:
+    from covault_compiler.sql.bind.parameters import Parameter
+    from covault_compiler.sql.catalog import Schema
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200)]
 Sql = Annotated[str, StringConstraints(min_length=1, max_length=200_000)]
@@ -33,7 +36,11 @@ Keys = Annotated[tuple[Id, ...], Field(max_length=10_000)]
 Anyone = Literal["anyone"]
 
 
-_canonical = lru_cache(1024)(canonical)
+@lru_cache(1024)
+def _canonical(sql: str) -> str:
+    from covault_compiler.sql.parse.syntax import canonical
+
+    return canonical(sql)
 
 
 def is_same_query(one: str, other: str) -> bool:
@@ -165,21 +172,30 @@ class Terms(Model):
     @cached_property
     def tables(self) -> Schema:
         """The parsed schema."""
+        from covault_compiler.sql.schema.create_table import parse_schema
+
         return parse_schema(self.schema_sql, self._with_public_tables, stored=True)
 
     def check_schema(self) -> None:
         """For a new class. `tables` forgives what earlier releases accepted."""
+        from covault_compiler.sql.parse.syntax import parse
+        from covault_compiler.sql.schema.create_table import parse_schema
+
         parse(self.schema_sql)
         if self.tables.refused:
             parse_schema(self.schema_sql, self._with_public_tables)
 
     def _with_public_tables(self, schema: Schema) -> Schema:
+        from covault_compiler.sql.schema.public_tables import with_public_table
+
         for name, table in sorted(self.public_tables.items()):
             schema = with_public_table(schema, name, table.columns, table.rows)
         return schema
 
     def parameters(self, sql: str) -> tuple[Parameter, ...]:
         """Checks a query, and gives its parameters, each public or secret as these terms say."""
+        from covault_compiler.sql.bind.binder import parameters
+
         return parameters(self.tables, sql, self.public_parameters, self.public_partition_parameters)
 
     def contributors_to(self, table: str) -> tuple[str, ...] | Literal["anyone", "invited"]:
@@ -203,3 +219,19 @@ class Terms(Model):
         raise DataError(
             f"the class has no table {name!r}, only {', '.join(t.name for t in self.tables.tables)}"
         )
+
+
+def require_listed(terms: Terms, sql: str) -> None:
+    """Refuses a query that the terms neither list nor allow as `adhoc`. Spelling and layout may differ."""
+    listed = terms.queries.values()
+    if not terms.adhoc and sql not in listed and not any(is_same_query(sql, each) for each in listed):
+        names = ", ".join(terms.queries) or "none"
+        raise ConsentError(f"class {terms.name!r} does not list this query; it lists: {names}")
+
+
+def name_taken(name: str, holder: str) -> ConsentError:
+    """The error for a new class whose name `holder` has, or once had."""
+    return ConsentError(
+        f"the name {name!r} belongs to {holder}. A name never passes to another class, since sources "
+        "find a class by it: choose another"
+    )

@@ -1,15 +1,17 @@
-"""Keeps the garbage collector off while code loads: it would walk the new objects many times, and free none."""
+"""Loads code late, and with the garbage collector off: it would walk the new objects many times, and free none."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
 
 
 @contextmanager
 def loading() -> Iterator[None]:
     """For imports in a user's process, whose collector is left as it was."""
-    enabled = gc.isenabled()
-    gc.disable()
+    if enabled := gc.isenabled():  # only the thread that turns it off turns it on
+        gc.disable()
     try:
         yield
     finally:
@@ -28,3 +30,15 @@ def loading_for_good() -> Iterator[None]:
         yield
         gc.freeze()
         gc.set_threshold(50_000)
+
+
+def on_first_use(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """A package's `__getattr__`, which takes each name from the module of the package that `homes` gives."""
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        with loading():
+            return getattr(import_module(f"{package}.{homes[name]}"), name)
+
+    return find

@@ -23,7 +23,7 @@ from covault.wording.document import (
     Quoted,
 )
 from covault.wording.statistics import statistics_worded
-from covault.wording.text import UNBROKEN_SPACE, counted, named
+from covault.wording.text import UNBROKEN_SPACE, counted, expiry, named
 from covault_compiler.privacy.individuals import Finding, Way, individuals_shown
 
 WORDED = {
@@ -105,11 +105,6 @@ def more_budget_or_time(terms: AmendedTerms, number: int) -> str:
             f"keeps the rows until {amendment.expires:%Y-%m-%d at %H:%M} UTC, not {before.expires:%Y-%m-%d}"
         )
     return ", and ".join(phrases)
-
-
-def expiry(terms: Terms) -> str:
-    """A phrase such as "expires on 2030-12-31 at 23:59 UTC". It reads no clock, so both parties say the same."""
-    return f"expires on {terms.expires:%Y-%m-%d at %H:%M} UTC"
 
 
 def exposure(terms: Terms) -> Block:
@@ -207,7 +202,7 @@ def _analysts(terms: Terms) -> Iterator[Block]:
     if terms.group_size:
         yield Bullets(group_size_terms(terms.group_size, named))
     yield Paragraph(
-        f"The class {expiry(terms)}. Only {counted(len(terms.analysts), 'analyst')} may query it:"
+        f"The class {expiry(terms.expires)}. Only {counted(len(terms.analysts), 'analyst')} may query it:"
     )
     yield key_list(terms, terms.analysts)
     for name, sql in terms.queries.items():

@@ -1,6 +1,7 @@
 """Words for our sentences. Other people's text is kept from acting on a terminal."""
 
 import re
+from datetime import datetime
 
 # Control characters, the marks that break or reorder a line, and those that no script needs and nobody sees.
 _ACTIVE = re.compile(
@@ -36,3 +37,8 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 def printable(text: str) -> str:
     """As `one_line`, but line breaks stay."""
     return "\n".join(one_line(line.expandtabs(4)) for line in re.split("\r?\n", text))
+
+
+def expiry(time: datetime) -> str:
+    """A phrase such as "expires on 2030-12-31 at 23:59 UTC". It reads no clock, so both parties say the same."""
+    return f"expires on {time:%Y-%m-%d at %H:%M} UTC"

@@ -21,7 +21,7 @@ from covault.encoding.rows import from_raw, pack
 from covault.encoding.share import Share
 from covault.messages.layouts import ClassLayout
 from covault.messages.replies import ColumnLayout
-from covault.messages.requests import REQUEST
+from covault.party.jobs.signatures import REQUEST
 from covault.policy.terms import Terms
 from covault_compiler.sql.schema.create_table import parse_schema
 from tests.service import minimal_client as minimal

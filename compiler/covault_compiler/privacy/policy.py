@@ -1,17 +1,16 @@
-"""What a class's terms ask of a query, and what is said about the query that results."""
+"""What a class's terms ask of a query."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from covault_compiler.errors import SqlError
-from covault_compiler.sql.catalog import Schema
-from covault_compiler.sql.logical.nodes import Aggregate, Filter, Join, Law, Node, Query, Scan, Shared
-from covault_compiler.sql.logical.sharing import inline_single_uses
-from covault_compiler.sql.logical.walk import nodes
-from covault_compiler.sql.rewrites.passes import JOIN_PASSES, optimize
 from covault_compiler.sql.types import Table
+
+if TYPE_CHECKING:
+    from covault_compiler.sql.catalog import Schema
 
 Origin = tuple[str, int]  # a stored column: the name of its table or view, and its place there
 
@@ -94,12 +93,6 @@ class UnitPolicy(Units):
     # Tables to which an analyst can add rows in a unit's name. The unit's own rows then displace those.
     planted: frozenset[str] = frozenset()
 
-    def is_planted(self, rows: Node) -> bool:
-        """Whether the rows come from any such table, even through a view."""
-        tables = (node.table for node in nodes(rows) if isinstance(node, Scan))
-        read = (self.views[t.name].tables if t.materialized else {t.name.lower()} for t in tables)
-        return not all(map(self.planted.isdisjoint, read))
-
 
 class GroupSizePolicy(NamedTuple):
     """A minimum group size. Without `units`, each row is taken for a person."""
@@ -117,39 +110,3 @@ class GroupSizePolicy(NamedTuple):
 def spelled(unit: Sequence[str]) -> str:
     """A unit's columns, as SQL would have them."""
     return unit[0] if len(unit) == 1 else f"({', '.join(unit)})"
-
-
-class Accuracy(NamedTuple):
-    """How far noise may move one result column, as a number and as a sentence."""
-
-    column: str
-    law: Law
-    margin: float  # holds 19 times in 20
-    per_row: bool
-    text: str
-
-
-class Protected(NamedTuple):
-    """A query that is safe to run, the δ that it spends, and what the analyst is told about its answer."""
-
-    query: Query
-    delta: Fraction = Fraction(0)
-    accuracies: tuple[Accuracy, ...] = ()
-    suppression: str = ""
-    remarks: tuple[str, ...] = ()
-    intervals: tuple[int, ...] = ()  # the columns for which the result ends with a low and a high end
-
-
-def with_join_keys(query: Query) -> Query:
-    """Finds each join's keys, and turns a lookup in a public table into an expression. Aggregates stay."""
-    if not any(isinstance(node, Join | Shared) for node in nodes(query.root)):
-        return query
-    return optimize(query, (inline_single_uses, *JOIN_PASSES))
-
-
-def refuse_hints(node: Node, where: str) -> None:
-    """Refuses a node that has a hint. `where` names the protection, for the error."""
-    if (isinstance(node, Filter | Join) and node.max_rows is not None) or (
-        isinstance(node, Aggregate) and node.max_groups is not None
-    ):
-        raise SqlError(f"Hints are not allowed {where}: a broken one would tell something about the data.")

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from covault_compiler.errors import SqlError
-from covault_compiler.privacy.policy import Units, refuse_hints, spelled
+from covault_compiler.privacy.policy import Units, spelled
+from covault_compiler.privacy.protected import refuse_hints
 from covault_compiler.sql.functions.conditions import missing
 from covault_compiler.sql.logical.expressions import TRUE, Call, Expr, Literal, Op, Ref, substitute
 from covault_compiler.sql.logical.nodes import (

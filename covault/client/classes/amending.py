@@ -12,7 +12,6 @@ from covault.crypto.keys import Identity, Key, public_keys
 from covault.encoding.settings import checked
 from covault.messages.replies import AmendmentState, ClassInfo, Logged
 from covault.messages.requests import AmendmentRequest, ApprovalRequest, Restriction
-from covault.policy.amendable import changed_queries, check_amendment, require_not_removed
 from covault.policy.amendments import SHORTEST_ID, AmendedTerms, Amendment
 from covault.policy.privacy import Privacy
 from covault_compiler.errors import ConsentError, Error, IntegrityError
@@ -27,6 +26,8 @@ def key_names(names: Mapping[Key, str]) -> dict[str, str]:
 
 def propose(parties: Parties, identity: Identity, class_id: str, stated: dict[str, Any]) -> str:
     """Gives the amendment's id. Stating the last amendment again proposes nothing, so a retry is harmless."""
+    from covault.policy.amendable import changed_queries, check_amendment, require_not_removed
+
     terms = fetch_terms(parties, class_id)
     require_not_removed(stated["analysts"], terms.removed)
     if terms.amendments and _is_last(terms, stated):

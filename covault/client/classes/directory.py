@@ -6,8 +6,7 @@ from difflib import get_close_matches
 from covault.client.classes.administering import SHORTEST_PREFIX
 from covault.client.connection.parties import Parties
 from covault.messages.replies import ClassInfo, ClassName
-from covault.policy.consent import name_taken
-from covault.policy.terms import Terms
+from covault.policy.terms import Terms, name_taken
 from covault_compiler.errors import ConsentError, IntegrityError
 
 _SHOWN = 60  # characters of a term's value

@@ -1,12 +1,14 @@
 """Sends a batch of rows to the parties, and takes one back."""
 
+from __future__ import annotations
+
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from covault.client.classes import amending
 from covault.client.connection.parties import Parties
@@ -15,14 +17,10 @@ from covault.client.contributions.consent import BatchConsent
 from covault.client.contributions.notes import BatchNote, NoteKeys
 from covault.client.contributions.receipt import Receipt, batch_key
 from covault.client.contributions.withdrawn_rows import WithdrawnRows, trim
-from covault.client.data import Prepared
-from covault.client.data.contents import contents
-from covault.client.data.selector import selector_values
 from covault.client.display.progress import ProgressBar
 from covault.client.jobs.job import Job
 from covault.crypto.envelopes import approve
 from covault.crypto.keys import Identity
-from covault.encoding.limbs import Bytes
 from covault.messages.replies import Acknowledgement, Lineage
 from covault.messages.requests import ContributionRequest, Partition, Signed, WithdrawalRequest
 from covault.messages.roles import Role
@@ -30,6 +28,10 @@ from covault.policy.amendments import AmendedTerms
 from covault.policy.protocols import TallyEncoder, protocol_of
 from covault_compiler.errors import ConsentError, DataError, Error, IntegrityError
 from covault_compiler.sql.types import Table
+
+if TYPE_CHECKING:
+    from covault.client.data import Prepared
+    from covault.encoding.limbs import Bytes
 
 # A total takes every note of the source's or, where sources have no names, of everyone's.
 _MOST_NOTES = 400
@@ -80,6 +82,8 @@ class Source:
         progress: ProgressBar,
     ) -> Receipt:
         """Shares and sends prepared rows as one batch, and waits until the parties have checked it."""
+        from covault.client.data.contents import contents
+
         table = consent.table
         self._parties.require_trusted(self._terms)
         for amendment in self._terms.amendments:
@@ -154,6 +158,8 @@ class Source:
 
     def withdraw_rows(self, receipts: Sequence[Receipt], where: Mapping[str, Any]) -> WithdrawnRows:
         """Takes the rows that have these values out of each batch in turn."""
+        from covault.client.data.selector import selector_values
+
         unique = {receipt.batch: receipt for receipt in receipts}
         batches = [(self._key_of(receipt), self._terms.table(receipt.table)) for receipt in unique.values()]
         values = {table: selector_values(table, where) for _, table in batches}

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from covault.client.connection.parties import Parties
 from covault.client.contributions.notes import Counts, NoteKeys
-from covault.client.data import pack_parameters
 from covault.client.display.progress import ProgressBar
 from covault.client.jobs.job import Job
 from covault.crypto.keys import Identity
@@ -49,6 +48,8 @@ def trim(
     values: list[int | None],
 ) -> Counts:
     """Has the parties rewrite the batch that `key` names, without the rows that `selector_values` match."""
+    from covault.client.data import pack_parameters
+
     columns, nonces = tuple(column.name for column in table.columns), list[str]()
 
     def request(epochs: tuple[str, str], nonce: str) -> RowWithdrawalRequest:

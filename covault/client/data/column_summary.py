@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from covault.client.display.figures import is_number, value_text
+from covault.client.display.figures import value_text
+from covault.client.display.grids import is_number
 from covault.wording.document import Block, Grid, Heading
 from covault_compiler.sql.types import Column, Kind
 

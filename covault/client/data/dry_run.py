@@ -17,7 +17,8 @@ from covault.client.data.prepared import PartitionCounter
 from covault.client.data.reader import Reader, to_arrow
 from covault.client.data.sources.gauge import Report
 from covault.client.data.surplus import Surplus
-from covault.client.display.figures import surplus_note, value_grid, value_text
+from covault.client.display.figures import surplus_note, value_text
+from covault.client.display.grids import value_grid
 from covault.encoding.limbs import arrow_type
 from covault.policy.privacy import Privacy
 from covault.wording.document import Aside, Block, Bullets, Displayed, Heading, Paragraph, Title

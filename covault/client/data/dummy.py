@@ -6,7 +6,7 @@ from random import Random
 
 import pyarrow as pa
 
-from covault.client.display.figures import value_grid
+from covault.client.display.grids import value_grid
 from covault.encoding.limbs import from_raw
 from covault.policy.terms import Terms
 from covault.wording.document import Aside, Block, Displayed, Heading

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from covault.client.display import statistic_charts
-from covault.client.display.figures import chart_label, is_number
+from covault.client.display.figures import chart_label
+from covault.client.display.grids import is_number
 from covault.client.results.frames import optional
 from covault.policy.privacy import Protection
 from covault_compiler.errors import Error

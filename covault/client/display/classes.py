@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 
 from covault.client.display.plain_terms import dated_expiry
-from covault.encoding.rows import from_raw
 from covault.messages.replies import ClassStatus
 from covault.messages.roles import Role
 from covault.policy.privacy import Budget
@@ -20,7 +19,6 @@ from covault.wording.document import (
     Quoted,
     Title,
 )
-from covault.wording.terms import exposure
 from covault.wording.text import counted, named
 from covault_compiler.sql.types import Column, Table
 
@@ -66,6 +64,8 @@ class Statuses(Displayed, dict[Role, ClassStatus]):
 
 def overview(terms: Terms) -> Iterator[Block]:
     """What an analyst needs in order to write a query."""
+    from covault.wording.terms import exposure
+
     yield Title(named(terms.name))
     yield Aside(
         f"Query class {terms.id[:12]}, which {dated_expiry(terms)}. See .terms before you contribute."
@@ -105,6 +105,8 @@ def _describe(table: Table, column: Column) -> tuple[str, str, str]:
     limits = ["public"] * (column.name in table.partition_by) + ["not NULL"] * (not column.nullable)
     limits += ["the source's name"] * (column.name == table.site_column)
     if (column.low, column.high) != column.type.limits:
+        from covault.encoding.rows import from_raw
+
         low, high = from_raw(column.type, [column.low, column.high]).to_pylist()
         limits.append(f"{low} to {high}")
     return column.name, str(column.type), ", ".join(limits)

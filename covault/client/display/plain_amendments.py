@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from covault.messages.replies import AmendmentState
 from covault.policy.amendments import AmendedTerms
-from covault.wording.amendments import additions
 from covault.wording.document import (
     Aside,
     Block,
@@ -12,7 +11,6 @@ from covault.wording.document import (
     Heading,
     Paragraph,
 )
-from covault.wording.terms import key_list
 from covault.wording.text import counted, named
 
 
@@ -31,6 +29,9 @@ class ListedAmendment(Displayed):
         return f"<Amendment {self.id[:12]}: {self.approved} approved, {self.pending} pending>"
 
     def _blocks(self) -> Iterator[Block]:
+        from covault.wording.amendments import additions
+        from covault.wording.terms import key_list
+
         yield Heading(f"Amendment {self.number} of {named(self._terms.name)}")
         yield Aside(f"Its id is {self.id}. Its proposer wrote the indented text beside a bar.")
         yield from additions(self._terms, self.number)

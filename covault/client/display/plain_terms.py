@@ -8,8 +8,7 @@ from pydantic import Field
 from covault.policy.amendments import AmendedTerms
 from covault.policy.terms import Terms
 from covault.wording.document import Block, Caution, Displayed, Heading, Title
-from covault.wording.terms import TOPICS, expiry, preamble
-from covault.wording.text import named
+from covault.wording.text import expiry, named
 
 
 class ReadableTerms(Displayed, AmendedTerms):
@@ -19,6 +18,8 @@ class ReadableTerms(Displayed, AmendedTerms):
     closed: datetime | None = Field(default=None, exclude=True, repr=False)
 
     def _blocks(self) -> Iterator[Block]:
+        from covault.wording.terms import TOPICS, preamble
+
         yield Title(f"{named(self.name)}: terms")
         if self.closed:
             yield Caution(f"Its creator closed the class on {self.closed:%Y-%m-%d at %H:%M} UTC.")
@@ -33,4 +34,5 @@ class ReadableTerms(Displayed, AmendedTerms):
 
 def dated_expiry(terms: Terms) -> str:
     """A phrase such as "expired on 2020-12-31 at 23:59 UTC", in the right tense."""
-    return expiry(terms).replace("expires", "expired") if terms.expires < datetime.now(UTC) else expiry(terms)
+    phrase = expiry(terms.expires)
+    return phrase.replace("expires", "expired") if terms.expires < datetime.now(UTC) else phrase

@@ -1,22 +1,25 @@
 """A job on the parties, which goes on whether or not its client waits."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from covault.client.connection.parties import Parties
 from covault.client.connection.remote import PROMPT_SECONDS, NotFound, Remote
 from covault.client.display.progress import ProgressBar
 from covault.client.jobs.waiting import PATIENCE_SECONDS, Outage, patiently
-from covault.client.results.result import Decrypted, Result
 from covault.crypto import envelopes, shares
 from covault.crypto.keys import Identity
 from covault.encoding.share import Share
 from covault.messages.replies import Acknowledgement, Answer, Invitation, JobStatus, Logged
 from covault.messages.requests import Signed
-from covault.mpc.paillier.analyst import decrypt
 from covault_compiler.errors import Error, IntegrityError, PartyUnavailable
+
+if TYPE_CHECKING:
+    from covault.client.results.result import Result
 
 _POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.5, 4.0
 _INTERRUPTION_SECONDS = 10.0
@@ -149,11 +152,15 @@ class Job:
             ) from None
 
     def _read(self, statuses: list[JobStatus], patience: float) -> Result:
+        from covault.client.results.result import Decrypted, Result
+
         parties = self._parties if len(statuses) > 1 else self._parties.first()
         answer = parties.agreed(Answer, "outcome", [status.outcome for status in statuses])
         if answer.job != self.id or not statuses[0].stats:
             raise IntegrityError("the parties answered for another job")
         if len(statuses) == 1:
+            from covault.mpc.paillier.analyst import decrypt
+
             content = self._fetch(parties.a, 0, patience)
             planes = decrypt(self.id, content, answer, self._signer)
             return Decrypted.decode(answer, [planes], statuses[0].stats)

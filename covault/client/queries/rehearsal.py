@@ -11,16 +11,10 @@ from covault.client.results.result import Result
 from covault.messages.replies import Answer, Census, ColumnLayout, Stats
 from covault.messages.requests import Partition
 from covault.mpc.clear.backend import Segments, run_plan, run_task
-from covault.policy.consent import (
-    bind_statement,
-    protected_statement,
-    require_listed,
-    tuning_for,
-    view_tuning,
-)
+from covault.policy.consent import bind_statement, protected_statement, tuning_for, view_tuning
 from covault.policy.privacy import Protection
 from covault.policy.protocols import protocol_of
-from covault.policy.terms import Terms
+from covault.policy.terms import Terms, require_listed
 from covault.runtime.views import built
 from covault.store.events import Added
 from covault.store.manifest import Manifest

@@ -12,7 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from covault.client.display import chart
-from covault.client.display.figures import cost, duration, value_grid
+from covault.client.display.figures import cost, duration
+from covault.client.display.grids import value_grid
 from covault.client.display.paper_table import paper_table
 from covault.client.results import excel, frames
 from covault.client.results.lists import gathered

@@ -4,8 +4,7 @@ from contextlib import suppress
 
 from covault.crypto.keys import Identity
 from covault.messages.replies import ClassName
-from covault.policy.consent import name_taken
-from covault.policy.terms import Terms
+from covault.policy.terms import Terms, name_taken
 from covault.store.backend import Record, Store
 from covault.store.sealed import Sealed
 from covault.trust.witnessing.witnesses import Witnesses

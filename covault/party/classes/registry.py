@@ -15,9 +15,8 @@ from covault.party.classes.keyring import Keyring
 from covault.party.classes.names import Names
 from covault.party.planning import compiling
 from covault.party.planning.processes.pool import planners
-from covault.policy.consent import name_taken
 from covault.policy.protocols import protocol_of
-from covault.policy.terms import Terms
+from covault.policy.terms import Terms, name_taken
 from covault.runtime.faults import as_error
 from covault.store.backend import Record, Store, find
 from covault.store.ledger import Ledger

@@ -3,9 +3,10 @@
 import threading
 from collections import Counter, OrderedDict
 
-from covault.messages.requests import REQUEST, Removal
+from covault.messages.requests import Removal
 from covault.party.classes.hosted import HostedClass
 from covault.party.jobs.job import PartyJob, Uploads, failure
+from covault.party.jobs.signatures import REQUEST
 from covault.party.limits import Throttled
 from covault.store.events import Withdrawn
 from covault.store.records import Change, Ending

@@ -1,12 +1,13 @@
 """Checks the signatures on requests and approvals."""
 
-from pydantic import ValidationError
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter, ValidationError
 
 from covault.crypto import envelopes
 from covault.crypto.keys import verify
 from covault.encoding.models import faults
 from covault.messages.requests import (
-    REQUEST,
     Approval,
     Removal,
     Request,
@@ -15,6 +16,8 @@ from covault.messages.requests import (
 from covault_compiler.errors import ConsentError, DataError
 
 _MAX_REMOVAL_TEXT = 1024
+
+REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="kind")])
 
 
 def read_request(signed: Signed) -> Request:

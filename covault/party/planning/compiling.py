@@ -12,7 +12,6 @@ from covault.policy.consent import (
     bind_statement,
     check_protection,
     protected_statement,
-    require_listed,
     stated_epsilon,
     view_tuning,
 )
@@ -20,7 +19,7 @@ from covault.policy.privacy import Protection
 from covault.policy.protocols import protocol_of
 from covault.policy.sites import check_sites
 from covault.policy.statement import Statement, this_minute
-from covault.policy.terms import Terms
+from covault.policy.terms import Terms, require_listed
 from covault.runtime.demand import forecast
 from covault_compiler.errors import SqlError
 from covault_compiler.planner.core.plan import Output, Piece, Plan, Snapshot

@@ -12,7 +12,8 @@ from covault_compiler.privacy.budget.release import QueryBudget, Release, releas
 from covault_compiler.privacy.budget.rows import Partitions, ProtectedRows
 from covault_compiler.privacy.budget.statistics import noisy_statistic, with_own_intervals
 from covault_compiler.privacy.origins import origins
-from covault_compiler.privacy.policy import Protected, UnitPolicy, refuse_hints, with_join_keys
+from covault_compiler.privacy.policy import UnitPolicy
+from covault_compiler.privacy.protected import Protected, refuse_hints, with_join_keys
 from covault_compiler.privacy.unit_rows import unshared
 from covault_compiler.sql.functions.aggregates.sums import AVG, SUM
 from covault_compiler.sql.functions.lowering import lower_aggregates

@@ -13,7 +13,8 @@ from covault_compiler.privacy.budget.estimators import Estimators
 from covault_compiler.privacy.budget.intervals import Estimates
 from covault_compiler.privacy.budget.laws import decimal, digits, margin
 from covault_compiler.privacy.budget.rows import ProtectedRows
-from covault_compiler.privacy.policy import Accuracy, UnitPolicy
+from covault_compiler.privacy.policy import UnitPolicy
+from covault_compiler.privacy.protected import Accuracy, is_planted
 from covault_compiler.sql.functions.arithmetic import raw
 from covault_compiler.sql.functions.definitions import (
     NoisyValue,
@@ -74,7 +75,7 @@ def release(
     # Only a table's own rows can be kept to fewer groups. After a join, the noise covers all that a unit can reach.
     policy, below = allowance.policy, list(nodes(rows.base))
     groups = min(certain, policy.max_groups if isinstance(rows.base, Bounded) else rows.reach(keys))
-    displaces = policy.is_planted(rows.base)
+    displaces = is_planted(policy, rows.base)
 
     estimators = Estimators(rows, groups, answers, displaces, fresh)
     estimates = {

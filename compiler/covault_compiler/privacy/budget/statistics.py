@@ -8,6 +8,7 @@ from covault_compiler.privacy.budget.enforcement import clamped, confined
 from covault_compiler.privacy.budget.interval_arithmetic import ORDERED, Ends, ends_of
 from covault_compiler.privacy.budget.release import QueryBudget, Release
 from covault_compiler.privacy.budget.rows import ProtectedRows
+from covault_compiler.privacy.protected import is_planted
 from covault_compiler.sql.functions.statistics import TABLE_FUNCTIONS, interval_names, levels
 from covault_compiler.sql.logical.expressions import Ref
 from covault_compiler.sql.logical.nodes import Aggregate, Allowance, Node, Project, Statistic, Variable
@@ -32,7 +33,7 @@ def noisy_statistic(rows: ProtectedRows, node: Statistic, budget: QueryBudget, f
         return variable._replace(value=clamped(rows, value, *bounds), bounds=bounds)
 
     child, _ = confined(rows, [], None, lambda type: fresh(type, ""))
-    displaces = budget.policy.is_planted(child)
+    displaces = is_planted(budget.policy, child)
     guard = Allowance(budget.epsilon, rows.per_unit * (1 + displaces))
     ends = [fresh(ref.type, name) for ref in _with_ends(node) for name in interval_names(ref.name)]
     variables = tuple(map(bounded, node.variables))

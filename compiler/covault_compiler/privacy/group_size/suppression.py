@@ -14,7 +14,8 @@ from covault_compiler.privacy.group_size.rounding import rounded
 from covault_compiler.privacy.group_size.statistics import guarded_statistic
 from covault_compiler.privacy.group_size.withholding import Withholding
 from covault_compiler.privacy.origins import origins
-from covault_compiler.privacy.policy import GroupSizePolicy, Protected, refuse_hints, with_join_keys
+from covault_compiler.privacy.policy import GroupSizePolicy
+from covault_compiler.privacy.protected import Protected, refuse_hints, with_join_keys
 from covault_compiler.privacy.unit_rows import is_public
 from covault_compiler.sql.functions.lowering import lower_aggregates
 from covault_compiler.sql.functions.statistics import TABLE_FUNCTIONS
