@@ -77,10 +77,11 @@ def deliver(relation: Relation) -> Output:
 
 def _deciding(root: Node) -> list[Ref]:
     """The columns that those before them do not determine. No other can break a tie."""
-    known, deciding = dependencies(root), list[Ref]()
+    known, deciding = dependencies(root).closure(), list[Ref]()
     for ref in root.outputs:
-        if len(deciding) > _MOST_DECIDING or not known.determine(deciding, [ref]):
+        if len(deciding) > _MOST_DECIDING or not known.holds(ref):
             deciding.append(ref)
+            known.add(ref)
     return deciding
 
 

@@ -143,9 +143,8 @@ class _Block:
             JoinKey(left.resolve(self._member(c, a)), right.resolve(self._member(c, b))) for c in plan.keys
         ]
         kept = self._kept(plan.tables)
-        left, right = (
-            keeping(r, [c for c in r.columns if c in kept | reads(residual)]) for r in (left, right)
-        )
+        read = kept | reads(residual)
+        left, right = (keeping(r, [c for c in r.columns if c in read]) for r in (left, right))
         unique = self.unique(a, frozenset(plan.keys)), self.unique(b, frozenset(plan.keys))
         outputs = [ref for ref in (*left.columns, *right.columns) if ref in kept]
         most = self.most if plan.tables == self.all else None

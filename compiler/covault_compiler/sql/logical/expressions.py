@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from fractions import Fraction
 from hashlib import sha256
+from operator import is_not
 from typing import cast
 
 from covault_compiler.sql.types import Kind, SqlType
@@ -86,9 +87,12 @@ class Ref:
     """A column of some plan node, or a secret parameter. Its id is unique in the query."""
 
     id: int
-    type: SqlType = field(hash=False)
+    type: SqlType
     name: str = field(compare=False)
-    is_parameter: bool = field(default=False, hash=False)
+    is_parameter: bool = field(default=False)
+
+    def __hash__(self) -> int:
+        return self.id
 
 
 @dataclass(frozen=True)
@@ -175,7 +179,13 @@ def rewrite(expression: Expr, rule: Callable[[Expr], Expr | None]) -> Expr:
     def visit(e: Expr) -> Expr:
         if e not in done:
             new = rule(e)
-            done[e] = new or (replace(e, args=tuple(map(visit, e.args))) if isinstance(e, Call) else e)
+            if (
+                not new
+                and isinstance(e, Call)
+                and any(map(is_not, args := tuple(map(visit, e.args)), e.args))
+            ):
+                new = Call(e.op, args, e.type, e.options)
+            done[e] = new or e
         return done[e]
 
     return visit(expression)

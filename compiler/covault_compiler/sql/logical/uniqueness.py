@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Iterable
+from itertools import filterfalse
 from typing import NamedTuple
 
 from covault_compiler.sql.logical.expressions import BOOLEAN, DOUBLE, TRUE, Call, Expr, Literal, Op, conjuncts
@@ -42,16 +43,54 @@ class Dependencies(NamedTuple):
 
     def determine(self, given: Iterable[Expr], wanted: Iterable[Hashable]) -> bool:
         """Whether rows that agree on `given` must agree on `wanted`."""
-        known: set[Hashable] = set()
-        pending: list[_Rule] = [((), tuple(given)), *self.rules]
-        while True:
-            seen: dict[Hashable, bool] = {}
-            ready = [all(_follows(atom, known, seen) for atom in before) for before, _ in pending]
-            if not any(ready):
-                return all(_follows(atom, known, seen) for atom in wanted)
-            for atom in (a for (_, after), go in zip(pending, ready, strict=True) if go for a in after):
-                known |= {atom, narrowed(atom, self.stored)[0] if isinstance(atom, Call) else atom}
-            pending = [rule for rule, go in zip(pending, ready, strict=True) if not go]
+        return all(map(self.closure(given).holds, wanted))
+
+    def closure(self, given: Iterable[Expr] = ()) -> Closure:
+        """What follows for rows that agree on `given`."""
+        return Closure([((), tuple(given)), *self.rules], self.stored)
+
+
+class Closure:
+    """The atoms on which some rows must agree. A rule is looked at again only when what it lacked is known."""
+
+    def __init__(self, rules: list[_Rule], stored: Container[Expr]) -> None:
+        self._stored = stored
+        self._known: set[Hashable] = set()
+        self._waiting: dict[Hashable, list[_Rule]] = {}
+        self._calls: set[Call] = set()  # that have a rule: a call follows from its operands
+        self._apply(rules)
+
+    def add(self, atom: Hashable) -> None:
+        """Supposes that the rows agree on this too."""
+        self._apply([((), (atom,))])
+
+    def holds(self, atom: Hashable) -> bool:
+        """Whether the rows must agree on it."""
+        self._apply([((atom,), ())])
+        return self._has(atom)
+
+    def _has(self, atom: Hashable) -> bool:
+        return atom in self._known or isinstance(atom, Literal) or getattr(atom, "is_parameter", False)
+
+    def _apply(self, rules: list[_Rule]) -> None:
+        while rules:
+            before, after = rule = rules.pop()
+            for atom in filterfalse(self._has, before):
+                self._waiting.setdefault(atom, []).append(rule)
+                if isinstance(atom, Call) and atom not in self._calls:
+                    self._calls.add(atom)
+                    rules.append(_Operands((atom.args, (atom,))))
+                break
+            else:
+                if not isinstance(rule, _Operands):
+                    after += tuple(narrowed(a, self._stored)[0] for a in after if isinstance(a, Call))
+                self._known.update(after)
+                for atom in after:
+                    rules += self._waiting.pop(atom, ())
+
+
+class _Operands(tuple[_Atoms, _Atoms]):
+    """The rule that a call follows from its operands, which says nothing new about them."""
 
 
 def is_unique(node: Node, expressions: Iterable[Expr]) -> bool:
@@ -180,11 +219,3 @@ def _shared_keys(node: Shared) -> list[_Atoms]:
         if found.determine((e for other, e in key.items() if other != ref), found.row):
             del key[ref]
     return [tuple(key)]
-
-
-def _follows(atom: Hashable, known: set[Hashable], seen: dict[Hashable, bool]) -> bool:
-    if atom in known or isinstance(atom, Literal) or getattr(atom, "is_parameter", False):
-        return True
-    if isinstance(atom, Call) and atom not in seen:
-        seen[atom] = all(_follows(arg, known, seen) for arg in atom.args)
-    return seen.get(atom, False)

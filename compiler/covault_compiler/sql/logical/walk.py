@@ -96,8 +96,10 @@ def expressions(part: object) -> list[Expr]:
 
 def reads(part: object) -> frozenset[Ref]:
     """The columns that a node, a part of one or a tuple of parts mentions. Parameters are left out."""
-    found = [part] if isinstance(part, Ref | Call) else expressions(part)
-    return frozenset(ref for e in found for ref in refs(e) if not ref.is_parameter)
+    found = (
+        refs(part) if isinstance(part, Ref | Call) else frozenset[Ref]().union(*map(refs, expressions(part)))
+    )
+    return found.difference([ref for ref in found if ref.is_parameter])
 
 
 def replaced(part: _T, replacements: Mapping[Expr, Expr] | Mapping[Ref, Expr]) -> _T:

@@ -83,21 +83,27 @@ class JoinBlock:
     def tree(self) -> Node:
         """Left-deep, with joins on keys first and public tables last."""
         waiting, pending = sorted(self.leaves, key=is_public), list(self.conditions)
-        plan = waiting.pop(0)
+        plan, alone = waiting.pop(0), [(True, not is_unique(leaf, ())) for leaf in waiting]
         while waiting:
-            ranks = [_rank(plan, leaf, pending) for leaf in waiting]
-            leaf = waiting.pop(ranks.index(min(ranks)))
+            inside = {*plan.outputs}
+            near = [condition for condition in pending if not refs(condition).isdisjoint(inside)]
+            ranks = [
+                _rank(plan, inside, leaf, near) or rank for leaf, rank in zip(waiting, alone, strict=True)
+            ]
+            leaf = waiting.pop(place := ranks.index(min(ranks)))
+            del alone[place]
             later = {ref for other in waiting for ref in other.outputs}
-            plan = joined(plan, leaf, JoinKind.INNER, [c for c in pending if reads(c).isdisjoint(later)])
-            pending = [c for c in pending if not reads(c).isdisjoint(later)]
+            plan = joined(plan, leaf, JoinKind.INNER, [c for c in pending if refs(c).isdisjoint(later)])
+            pending = [c for c in pending if not refs(c).isdisjoint(later)]
         return plan
 
 
-def _rank(plan: Node, leaf: Node, conditions: Sequence[Expr]) -> tuple[bool, ...]:
-    sides = {*plan.outputs}, {*leaf.outputs}
+def _rank(plan: Node, inside: set[Ref], leaf: Node, conditions: Sequence[Expr]) -> tuple[bool, ...]:
+    """Empty if no key joins the leaf to the plan, whose columns are `inside`."""
+    sides = inside, {*leaf.outputs}
     near = (condition for condition in conditions if not refs(condition).isdisjoint(sides[1]))
     keys = [key for condition in near if (key := as_key(condition, *sides))]
     if not keys:
-        return True, not is_unique(leaf, ())
+        return ()
     expands = not is_unique(leaf, (k.right for k in keys)) and not is_unique(plan, (k.left for k in keys))
     return False, expands, is_public(leaf)
