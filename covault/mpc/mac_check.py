@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from covault_compiler.program.builder import Builder, Register
 from covault_compiler.program.encoding import Image, allocate, encode, image
-from covault_compiler.program.instructions import Apply, Port, Program
+from covault_compiler.program.instructions import Apply, Operands, Port, Program
 from covault_compiler.program.kernel import ZERO, Bit, Circuit
 from covault_compiler.program.lanes import Lanes
 
@@ -39,7 +39,8 @@ def with_mac_check(code: bytes, cells: int, reveals: tuple[Port, ...], segments:
     for lanes, at in ((port.lanes, at) for port in reveals if port.lanes for _, at in port.planes):
         ((_, target),), source = program.loads[1].planes, -1 - len(moves)
         addresses[source] = at
-        moves.append(Apply(copy, lanes, ((source, Lanes(lanes)),), ((target, Lanes(lanes, lane)),)))
+        reads, writes = Operands.through(Lanes(lanes), source), Operands.through(Lanes(lanes, lane), target)
+        moves.append(Apply(copy, lanes, reads, writes))
         lane += lanes
     return Checked(
         code + encode([*moves, *program.instructions], addresses, cells + room),

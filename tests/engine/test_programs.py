@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from covault import _native
 from covault_compiler.program.encoding import encode
-from covault_compiler.program.instructions import Apply
+from covault_compiler.program.instructions import Apply, Operands
 from covault_compiler.program.kernel import ZERO, Circuit
 from covault_compiler.program.lanes import Lanes
 from tests.engine.example import run_on_bytes
@@ -19,7 +19,7 @@ from tests.engine.example import run_on_bytes
 def gather(view, cells):
     circuit = Circuit()
     kernel, _ = circuit.kernel([circuit.input()])
-    step = Apply(kernel, view.length, ((2, view),), ((3, Lanes(view.length)),))
+    step = Apply(kernel, view.length, Operands.through(view, 2), Operands.through(Lanes(view.length), 3))
     return encode([step], {2: view.length, 3: 0}, view.length + cells)
 
 
@@ -58,9 +58,7 @@ def test_a_wide_kernel_reads_every_plane_before_it_overwrites_it(generator, lane
     outputs, expected = zip(*generator.choices(wires, k=width), strict=True)
     kernel, read = circuit.kernel(outputs)
     written = range(width) if in_place else range(width, 2 * width)
-    step = Apply(
-        kernel, lanes, *(tuple((plane, Lanes(lanes)) for plane in planes) for planes in (read, written))
-    )
+    step = Apply(kernel, lanes, *(Operands.through(Lanes(lanes), *planes) for planes in (read, written)))
     code = encode([step], {plane: plane * lanes for plane in range(2 * width)}, memory.size)
     run_on_bytes(code, memory)
     assert (memory[written] == expected).all()

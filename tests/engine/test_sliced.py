@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from covault import _native
 from covault_compiler.program.encoding import encode
-from covault_compiler.program.instructions import Apply
+from covault_compiler.program.instructions import Apply, Operands
 from covault_compiler.program.kernel import Circuit
 from covault_compiler.program.lanes import Lanes
 from tests.engine.example import run_on_bytes
@@ -51,9 +51,10 @@ def test_every_route_reads_and_writes_its_lanes_and_no_others(path, length):
         view = view._replace(start=-int(positions(view).min()))
         at, other = int(generator.choice([0, 8, 32, 37, 63])), positions(view).max() + 70
         before = generator.integers(0, 2, other + length + 9, np.uint8)
-        operands, cells = [(2, view), (3, Lanes(length))], [at + positions(view), other + np.arange(length)]
+        operands = [Operands.through(view, 2), Operands.through(Lanes(length), 3)]
+        cells = [at + positions(view), other + np.arange(length)]
         for source, target in [(0, 1), (1, 0)][: 1 + writable]:
-            step = Apply(mover, length, (operands[source],), (operands[target],))
+            step = Apply(mover, length, operands[source], operands[target])
             after, expected = before.copy(), before.copy()
             run_on_bytes(encode([step], {2: at, 3: int(other)}, len(before)), after)
             expected[cells[target]] = before[cells[source]]

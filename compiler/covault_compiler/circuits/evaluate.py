@@ -100,7 +100,7 @@ def _inputs(expression: Expr, shapes: Mapping[Ref, Shape]) -> _Inputs:
 
 
 def _wired(circuit: Circuit, inputs: _Inputs) -> dict[Ref, Value]:
-    return {ref: shape.unpack([circuit.input() for _ in range(shape.width)]) for ref, shape in inputs}
+    return {ref: shape.unpack(circuit.inputs(shape.width)) for ref, shape in inputs}
 
 
 @lru_cache(maxsize=1024)

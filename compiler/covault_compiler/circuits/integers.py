@@ -22,7 +22,7 @@ def less(a: Word, b: Word, or_equal: Bit = ZERO) -> Bit:
         return prefix.last_carry(((~x, y) for x, y in pairs(a, b)), or_equal)
     result = or_equal
     for x, y in pairs(a, b):
-        result ^= (x ^ y) & (y ^ result)  # a swap reads x ^ y too, and the engine then hashes it once
+        result = (x ^ y).select(y, result)  # a swap reads x ^ y too, and the engine then hashes it once
     return result
 
 
@@ -35,7 +35,7 @@ def full_add(a: Bit, b: Bit, c: Bit) -> tuple[Bit, Bit]:
     if c.literal < 2:
         return a ^ b ^ c, (a | b) if c.literal else (a & b)
     differs = a ^ c
-    return differs ^ b, c ^ (differs & (b ^ c))
+    return differs ^ b, differs.select(b, c)
 
 
 def add(a: Word, b: Word, width: int | None = None, carry: Bit = ZERO) -> list[Bit]:

@@ -43,7 +43,7 @@ class OrderedBits:
     def decoded(self) -> Shape:
         """The shape of what `decode` gives."""
         circuit = Circuit()
-        return self.decode([circuit.input() for _ in range(self.width)]).shape
+        return self.decode(circuit.inputs(self.width)).shape
 
     def encode(self, value: Value) -> list[Bit]:
         """The value's bits, least significant first."""
@@ -121,7 +121,7 @@ class Summand:
     @cached_property
     def _sample(self) -> Value:
         circuit = Circuit()
-        return self.shape.unpack([circuit.input() for _ in range(self.shape.width)])
+        return self.shape.unpack(circuit.inputs(self.shape.width))
 
     @property
     def _places(self) -> int:

@@ -66,12 +66,14 @@ def choose(condition: Bit, yes: Bit, no: Bit) -> Bit:
     """`yes` if the condition is set, and otherwise `no`, in one gate."""
     if condition.literal < 2:
         return yes if condition.literal else no
-    return no ^ (condition & (yes ^ no))
+    return condition.select(yes, no)
 
 
 def mux(condition: Bit, yes: Word, no: Word) -> list[Bit]:
     """One gate a bit."""
-    return [choose(condition, x, y) for x, y in pairs(yes, no)]
+    if condition.literal < 2:
+        return resize(yes if condition.literal else no, max(len(yes), len(no)))
+    return [condition.select(x, y) for x, y in pairs(yes, no)]
 
 
 def swap_if(condition: Bit, a: Word, b: Word) -> tuple[list[Bit], list[Bit]]:

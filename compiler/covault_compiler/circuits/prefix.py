@@ -54,7 +54,7 @@ def _runs(addends: Iterable[tuple[Bit, Bit]], carry: Bit) -> list[Run]:
 
 
 def _join(low: Run, high: Run) -> Run:
-    return Run(low.decides | high.decides, low.carry ^ (high.decides & (high.carry ^ low.carry)))
+    return Run(low.decides | high.decides, high.decides.select(high.carry, low.carry))
 
 
 def _prefixes(runs: Sequence[Run], style: Style) -> list[Run]:

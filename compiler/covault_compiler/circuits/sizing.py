@@ -30,7 +30,7 @@ def refuse_oversized(expressions: Iterable[Expr], shapes: Mapping[Ref, Shape]) -
         growth = []
         for call in (alike[n * len(alike) // _SAMPLES] for n in range(_SAMPLES)):
             for ref in sorted(call.refs - values.keys(), key=lambda ref: ref.id):
-                values[ref] = shapes[ref].unpack([circuit.input() for _ in range(shapes[ref].width)])
+                values[ref] = shapes[ref].unpack(circuit.inputs(shapes[ref].width))
             before = circuit.size
             evaluate(call, values)
             growth.append(circuit.size - before)

@@ -81,7 +81,7 @@ class _Lanes:
                 null if (raw := partition[place]) is None else raw - column.low for partition in partitions
             ]
             self._planes += transposed(codes, shape.width)
-            self._values[ref] = shape.unpack([self._circuit.input() for _ in range(shape.width)])
+            self._values[ref] = shape.unpack(self._circuit.inputs(shape.width))
 
     def codes(self, expression: Expr, encode: Callable[[Value], Sequence[Bit]]) -> list[int]:
         kernel, used = self._circuit.kernel(encode(evaluate(expression, self._values)))

@@ -5,26 +5,33 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate, compress, groupby, pairwise
+from itertools import accumulate, compress, filterfalse, groupby, pairwise
 from operator import itemgetter
 
 from covault_compiler.program import hoisting
 from covault_compiler.program.cost_model import CostModel
-from covault_compiler.program.instructions import NOWHERE, Apply, Arrange, Instruction, Operand, Port, Program
+from covault_compiler.program.instructions import (
+    NOWHERE,
+    Apply,
+    Arrange,
+    Instruction,
+    Operands,
+    Port,
+    Program,
+    pick,
+)
 from covault_compiler.program.kernel import ONE, ZERO, Bit, Circuit, Kernel, charge, constant
 from covault_compiler.program.lanes import Lanes
 from covault_compiler.program.tracing import (
     CONSTANT_CHANGED,
     Traced,
-    operands,
-    pick,
     trace,
     trace_map,
     trace_update,
 )
 from covault_compiler.program.tracing import LaneFunction as LaneFunction
 
-_PLANE, _VIEW = itemgetter(0), itemgetter(1)
+_PLANE = itemgetter(1)  # of a port's entry
 _OPERANDS_PER_WIRE = 4  # so many take as long to place as a wire takes to trace
 
 
@@ -66,24 +73,27 @@ class Step:
     def __init__(self, builder: Builder, lanes: int) -> None:
         self._builder, self._lanes = builder, lanes
         self._circuit = Circuit()
-        self._operands: list[Operand] = []
-        self._shared: list[Bit | None] = []
+        self._inputs: list[Bit] = []
+        self._planes: list[int] = []
+        self._views: list[Lanes] = []
         self._bits: dict[Lanes, dict[int, Bit]] = {}
 
     def read(self, register: Register) -> list[Bit]:
         """A register of one lane is broadcast."""
         view = _spread(register, self._lanes)
-        bits, prefix = self._bits.setdefault(view, {0: ZERO, 1: ONE}), view.is_prefix
-        for plane in register.planes:
-            if plane not in bits:
-                bit = bits[plane] = self._circuit.input()
-                self._operands.append((plane, view))
-                self._shared.append(bit if prefix else None)
+        bits = self._bits.setdefault(view, {0: ZERO, 1: ONE})
+        planes = list(filterfalse(bits.__contains__, dict.fromkeys(register.planes)))
+        inputs = self._circuit.inputs(len(planes))
+        bits.update(zip(planes, inputs, strict=True))
+        self._inputs += inputs
+        self._planes += planes
+        self._views += [view] * len(planes)
         return list(map(bits.__getitem__, register.planes))
 
     def finish(self, *results: Sequence[Bit]) -> list[Register]:
         """Emits the instruction, and gives a register for each result."""
-        return self._builder._emit(trace(self._circuit, self._shared, results), self._operands, self._lanes)
+        traced = trace(self._circuit, self._inputs, self._views, results)
+        return self._builder._emit(traced, Operands(tuple(self._planes), tuple(self._views)), self._lanes)
 
 
 class Builder:
@@ -223,8 +233,8 @@ class Builder:
         if min(moved, default=2) < 2:
             shape = tuple([plane if plane < 2 else 2 for plane in moved])
             moved = tuple(compress(moved, map((2).__eq__, shape)))
-        reads = operands(moved, _spread(source, target.lanes))
-        self._append(_mover(shape), target.lanes, reads, operands(to, target.view))
+        reads = Operands.through(_spread(source, target.lanes), *moved)
+        self._append(_mover(shape), target.lanes, reads, Operands.through(target.view, *to))
 
     def arrange(
         self,
@@ -246,10 +256,12 @@ class Builder:
         rows, steering = (self.copy(r) if not r.view.is_prefix else r for r in (rows, keys))
         opened = flag[0] if flag else lists
         leading = self._leave(self.join(steering, opened) if opened else steering)
-        planes = list(map(_VIEW, leading.planes))
+        planes = list(map(_PLANE, leading.planes))
         planes += sorted(set(rows.planes).difference(planes, (0, 1)))
         made = self.blank(cells * room, len(planes))
-        fences, skipped = (tuple(map(_VIEW, self._leave(r).planes)) if r else () for r in (splitters, offset))
+        fences, skipped = (
+            tuple(map(_PLANE, self._leave(r).planes)) if r else () for r in (splitters, offset)
+        )
         fields = keys.width, cells, room, comparator, fences, flag[1] if flag else 0, skipped, resumes
         self._instructions.append(
             Arrange(rows.lanes, tuple(planes), made.planes, *fields, lists.width if lists else 0)
@@ -262,12 +274,12 @@ class Builder:
         live = {plane for port in (*self._stores, *self._reveals) for _, plane in port.planes}
         instructions: list[Instruction] = []
         for step in reversed(self._instructions):
-            if not live.issuperset(map(_PLANE, step.writes)):
-                needed = tuple(i for i, (plane, _) in enumerate(step.writes) if plane in live)
+            if not live.issuperset(written := step.writes.planes):
+                needed = tuple(compress(range(len(written)), map(live.__contains__, written)))
                 if not needed:
                     continue
                 step = _part(step, needed)
-            live.update(map(_PLANE, step.reads))
+            live.update(step.reads.planes)
             instructions.append(step)
 
         def used(port: Port) -> Port:
@@ -294,25 +306,25 @@ class Builder:
             register = self.copy(register, constants=False)
         return _port(register)
 
-    def _append(
-        self, kernel: Kernel, lanes: int, reads: tuple[Operand, ...], writes: tuple[Operand, ...]
-    ) -> None:
+    def _append(self, kernel: Kernel, lanes: int, reads: Operands, writes: Operands) -> None:
         broadcast = _broadcast(reads) if kernel.and_gates and lanes > 1 else ()
-        if any(broadcast) and (parts := hoisting.split(kernel, broadcast)):
+        if broadcast and (parts := hoisting.split(kernel, broadcast)):
             made = self.blank(1, len(parts.once.outputs))
-            single = tuple((reads[i][0], Lanes(1, reads[i][1].start)) for i in parts.once_reads)
-            self._append(parts.once, 1, single, tuple((plane, made.view) for plane in made.planes))
-            offered = (*reads, *((plane, _spread(made, lanes)) for plane in made.planes))
-            kernel, reads = parts.each, tuple(offered[i] for i in parts.each_reads)
-        if lanes and writes:
-            charge((len(reads) + len(writes)) // _OPERANDS_PER_WIRE)
+            once = reads.only(parts.once_reads)
+            single = Operands(once.planes, tuple(Lanes(1, view.start) for view in once.views))
+            self._append(parts.once, 1, single, Operands.through(made.view, *made.planes))
+            offered = reads + Operands.through(_spread(made, lanes), *made.planes)
+            kernel, reads = parts.each, offered.only(parts.each_reads)
+        if lanes and writes.planes:
+            charge((len(reads.planes) + len(writes.planes)) // _OPERANDS_PER_WIRE)
             self._instructions.append(Apply(kernel, lanes, reads, writes))
 
-    def _emit(self, traced: Traced, inputs: list[Operand], lanes: int) -> list[Register]:
+    def _emit(self, traced: Traced, inputs: Operands, lanes: int) -> list[Register]:
         made = self.blank(lanes, len(traced.kernel.outputs))
-        writes = operands(made.planes, made.view)
-        self._append(traced.kernel, lanes, pick(inputs, traced.reads), writes)
-        planes = (0, 1, *made.planes, *map(_PLANE, reversed(inputs)))  # so that ~i picks input i
+        self._append(
+            traced.kernel, lanes, inputs.only(traced.reads), Operands.through(made.view, *made.planes)
+        )
+        planes = (0, 1, *made.planes, *inputs.planes[::-1])  # so that ~i picks input i
         return [Register(pick(planes, result), made.view) for result in traced.results]
 
 
@@ -320,7 +332,7 @@ def _part(step: Instruction, needed: tuple[int, ...]) -> Instruction:
     """The instruction that makes only these of its results."""
     if isinstance(step, Apply):
         kernel, kept = step.kernel.part(needed)
-        return Apply(kernel, step.length, pick(step.reads, kept), pick(step.writes, needed))
+        return Apply(kernel, step.length, step.reads.only(kept), step.writes.only(needed))
     wanted = set(needed)
     places = sorted(wanted.union(range(step.steering)))
     targets = tuple(step.targets[i] if i in wanted else NOWHERE for i in places)
@@ -339,10 +351,13 @@ def _spread(register: Register, lanes: int) -> Lanes:
     return Lanes.strided(lanes, register.view.position(0), 0)
 
 
-def _broadcast(reads: Sequence[Operand]) -> tuple[bool, ...]:
+def _broadcast(reads: Operands) -> tuple[bool, ...]:
+    """Whether each is one lane for all. Empty if none is."""
+    if not any(view.is_broadcast for view, _ in groupby(reads.views)):
+        return ()
     flags: list[bool] = []
-    for view, alike in groupby(reads, _VIEW):
-        flags += [view.axes == ((0, 0),)] * len(list(alike))
+    for view, alike in groupby(reads.views):
+        flags += [view.is_broadcast] * len(list(alike))
     return tuple(flags)
 
 

@@ -20,16 +20,23 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, filterfalse, groupby, pairwise, repeat
-from operator import itemgetter, lt
+from itertools import filterfalse, groupby, pairwise
+from operator import lt
 from weakref import WeakKeyDictionary
 
-from covault_compiler.program.instructions import NOWHERE, Apply, Arrange, Instruction, Operand, Port, Program
+from covault_compiler.program.instructions import (
+    NOWHERE,
+    Apply,
+    Arrange,
+    Instruction,
+    Operands,
+    Port,
+    Program,
+)
 from covault_compiler.program.kernel import Kernel
 
 VERSION, MIXED = 1, 2
 _TILE = 32
-_PLANE = itemgetter(0)
 
 
 @dataclass(frozen=True)
@@ -87,14 +94,12 @@ def cell_count(program: Program) -> int:
 def allocate(program: Program) -> tuple[dict[int, int], int]:
     """Each plane's address, and the cells needed. A plane's cells are reused after its last use."""
     entering = (*program.loads, *program.publics, *program.randoms, *(p for p, _ in program.constants))
-    last_use: dict[int, int] = {}
-    for n, step in enumerate(program.instructions):
-        last_use.update(zip(map(_PLANE, chain(step.reads, step.writes)), repeat(n)))
-    for port in (*program.stores, *program.reveals):
-        last_use.update((plane, len(program.instructions)) for _, plane in port.planes)
-    ending: dict[int, list[int]] = {}
-    for n, planes in groupby(last_use, last_use.__getitem__):
-        ending.setdefault(n, []).extend(planes)
+    leaving = {plane for port in (*program.stores, *program.reveals) for _, plane in port.planes}
+    steps = [(step.reads.planes, step.writes.planes) for step in program.instructions]
+    used, endings = set(leaving), list[list[int]]()
+    for reads, writes in reversed(steps):
+        endings.append(sorted({*filterfalse(used.__contains__, reads + writes)}))
+        used.update(endings[-1])
     heap, addresses, lanes_of = _Heap(), dict[int, int](), program.plane_lanes.__getitem__
 
     def claim(planes: Iterable[int]) -> None:
@@ -105,15 +110,16 @@ def allocate(program: Program) -> tuple[dict[int, int], int]:
     def release(planes: Iterable[int]) -> None:
         for lanes, group in groupby(planes, lanes_of):
             size, starts = _room(lanes), sorted(map(addresses.__getitem__, group))
-            breaks = [i for i, (a, b) in enumerate(pairwise(starts), 1) if b - a != size]
+            whole = starts[-1] - starts[0] == size * (len(starts) - 1)
+            breaks = [] if whole else [i for i, (a, b) in enumerate(pairwise(starts), 1) if b - a != size]
             for first, end in pairwise([0, *breaks, len(starts)]):
                 heap.release(starts[first], size * (end - first))
 
     claim(plane for port in entering for _, plane in port.planes)
-    for n, step in enumerate(program.instructions):
-        claim(map(_PLANE, step.writes))
-        release(ending.get(n, ()))
-    claim(ending.get(len(program.instructions), ()))  # planes of no lanes are never written
+    for (_, writes), ending in zip(steps, reversed(endings), strict=True):
+        claim(writes)
+        release(ending)
+    claim(sorted(leaving))  # planes of no lanes are never written
     return addresses, heap.top
 
 
@@ -219,19 +225,21 @@ def _gate_code(instructions: Sequence[Apply], addresses: Mapping[int, int], cell
     body = [len(instructions)]
     for step in instructions:
         body += (kernels.setdefault(step.kernel, len(kernels)), step.length)
-        body += _operands(step.reads, addresses) + _operands(step.writes, addresses)
+        body += _operands(step.reads, addresses)
+        body += _operands(step.writes, addresses)
     parts = [array("I", (VERSION, cells, len(kernels))), *(k.encoded for k in kernels), array("I", body)]
     return b"".join(part.tobytes() for part in parts)
 
 
-def _operands(operands: Sequence[Operand], addresses: Mapping[int, int]) -> list[int]:
-    words = [0]
-    for view, group in groupby(operands, itemgetter(1)):
-        planes = list(map(addresses.__getitem__, map(_PLANE, group)))
+def _operands(operands: Operands, addresses: Mapping[int, int]) -> list[int]:
+    words, first = [0], 0
+    for view, alike in groupby(operands.views):
+        count = len(list(alike))
         axes = [word & 0xFFFFFFFF for axis in view.axes for word in axis]
-        words += [len(view.axes), view.start, *axes] if axes else [0, *view.table]
-        words += [len(planes), *planes]
+        words += (len(view.axes), view.start, *axes, count) if axes else (0, *view.table, count)
+        words += map(addresses.__getitem__, operands.planes[first : first + count])
         words[0] += 1
+        first += count
     return words
 
 

@@ -5,16 +5,55 @@ A *plane* holds one bit for each of its lanes. Planes 0 and 1 are the constants.
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, cast
+from operator import itemgetter
+from typing import NamedTuple, TypeVar, cast
 
 from covault_compiler.program.kernel import Kernel
 from covault_compiler.program.lanes import Lanes
 from covault_compiler.program.shuffle_costs import ShuffleWork, sort_comparisons, sort_levels
 
-Operand = tuple[int, Lanes]  # a plane, and which of its lanes
 NOWHERE = 0xFFFFFFFF  # in place of a plane that nothing needs
+_T = TypeVar("_T")
+
+
+def pick(items: Sequence[_T], places: Sequence[int]) -> tuple[_T, ...]:
+    """The items at these places, in that order."""
+    if len(places) < 2:
+        return tuple(map(items.__getitem__, places))
+    return cast(tuple[_T, ...], itemgetter(*places)(items))
+
+
+@dataclass(slots=True)
+class Operands:
+    """Planes, and which lanes of each. A program can name millions, so no object is made for each pair."""
+
+    planes: tuple[int, ...] = ()
+    views: tuple[Lanes, ...] = ()
+
+    @staticmethod
+    def through(view: Lanes, *planes: int) -> Operands:
+        """The same lanes of each plane."""
+        return Operands(planes, (view,) * len(planes))
+
+    def __len__(self) -> int:
+        return len(self.planes)
+
+    def __iter__(self) -> Iterator[tuple[int, Lanes]]:
+        return zip(self.planes, self.views, strict=True)
+
+    def __add__(self, other: Operands) -> Operands:
+        return Operands(self.planes + other.planes, self.views + other.views)
+
+    def pick(self, places: Sequence[int]) -> Operands:
+        """Those at these places, in that order."""
+        return Operands(pick(self.planes, places), pick(self.views, places))
+
+    def only(self, places: Sequence[int]) -> Operands:
+        """Like `pick`, for places that ascend. They are usually all."""
+        return self if len(places) == len(self.planes) else self.pick(places)
 
 
 class Apply(NamedTuple):
@@ -22,8 +61,8 @@ class Apply(NamedTuple):
 
     kernel: Kernel
     length: int
-    reads: tuple[Operand, ...]
-    writes: tuple[Operand, ...]
+    reads: Operands
+    writes: Operands
 
     @property
     def and_gates(self) -> int:
@@ -70,14 +109,14 @@ class Arrange(NamedTuple):
         return self.key + bool(self.flagged) + self.list_bits
 
     @property
-    def reads(self) -> tuple[Operand, ...]:
+    def reads(self) -> Operands:
         parts = (self.planes, self.length), (self.splitters, self.cells - 1), (self.offset, 1)
-        return tuple((plane, Lanes(lanes)) for planes, lanes in parts for plane in planes)
+        return sum((Operands.through(Lanes(lanes), *planes) for planes, lanes in parts), Operands())
 
     @property
-    def writes(self) -> tuple[Operand, ...]:
+    def writes(self) -> Operands:
         lanes = Lanes(self.cells * self.room)
-        return tuple((plane, lanes) for plane in self.targets if plane != NOWHERE)
+        return Operands.through(lanes, *filter(NOWHERE.__ne__, self.targets))
 
     @property
     def comparisons(self) -> int:

@@ -7,12 +7,14 @@ follow, then one wire for each gate. A gate is a pair of literals: AND if they a
 from __future__ import annotations
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
+from itertools import chain, count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +25,7 @@ MAX_WIRES = 3_000_000  # in one lane's circuit, free gates included
 MAX_TRACED = 20_000_000  # in all the circuits of one plan
 _CHECK_EVERY = 1 << 12
 _RADIX = 0x9E3779B  # a gate is traced as one integer, a * _RADIX + b; an odd radix spreads their hashes
+_WIRE = (1 << 30) - 2  # masks off a literal's negation; quicker than -2, which is negative
 
 _wires_left = ContextVar("wires_left", default=float("inf"))
 
@@ -68,7 +71,13 @@ class Bit:
     literal: int
 
     def __invert__(self) -> Bit:
-        return _bit(self.circuit, self.literal ^ 1) if self.literal > 1 else ZERO if self.literal else ONE
+        literal = self.literal
+        if literal < 2:
+            return ZERO if literal else ONE
+        bit = Bit()
+        bit.circuit = self.circuit
+        bit.literal = literal ^ 1
+        return bit
 
     def __xor__(self, other: Bit) -> Bit:
         a, b = self.literal, other.literal
@@ -78,7 +87,11 @@ class Bit:
             return ~self if b else self
         if (differ := a ^ b) < 2:
             return ONE if differ else ZERO
-        return self.circuit.wire((a & -2) * _RADIX + (b & -2), differ & 1)
+        bit = Bit()
+        bit.circuit = circuit = self.circuit
+        literal = circuit.wires[(a & _WIRE) * _RADIX + (b & _WIRE)]
+        bit.literal = literal + 1 if differ & 1 else literal
+        return bit
 
     def __and__(self, other: Bit) -> Bit:
         a, b = self.literal, other.literal
@@ -88,7 +101,10 @@ class Bit:
             return self
         if b == 0 or a ^ b == 1:
             return ZERO
-        return self.circuit.wire(b * _RADIX + a, 0)
+        bit = Bit()
+        bit.circuit = circuit = self.circuit
+        bit.literal = circuit.wires[b * _RADIX + a]
+        return bit
 
     def __or__(self, other: Bit) -> Bit:
         a, b = self.literal, other.literal
@@ -98,7 +114,24 @@ class Bit:
             return self
         if b == 1 or a ^ b == 1:
             return ONE
-        return self.circuit.wire((b ^ 1) * _RADIX + (a ^ 1), 1)
+        bit = Bit()
+        bit.circuit = circuit = self.circuit
+        bit.literal = circuit.wires[(b ^ 1) * _RADIX + (a ^ 1)] + 1
+        return bit
+
+    def select(self, yes: Bit, no: Bit) -> Bit:
+        """`no ^ (self & (yes ^ no))`. Most gates come in this form, so it makes no `Bit` for the inner two."""
+        c, y, n = self.literal, yes.literal, no.literal
+        if c < 2 or y < 2 or n < 2 or (differ := y ^ n) < 2:
+            return no ^ (self & (yes ^ no))
+        bit = Bit()
+        bit.circuit = circuit = self.circuit
+        wires, y, wire = circuit.wires, y & _WIRE, n & _WIRE
+        x = wires[y * _RADIX + wire if y > wire else wire * _RADIX + y] + (differ & 1)
+        if x ^ c < 2 or (x := wires[c * _RADIX + x if c < x else x * _RADIX + c]) == wire:
+            return no ^ (self & (yes ^ no))
+        bit.literal = wires[x * _RADIX + wire if x > wire else wire * _RADIX + x] + (n & 1)
+        return bit
 
     def __bool__(self) -> bool:
         raise TypeError("a wire has no value at compile time; compare it with `is ZERO` or `is ONE`")
@@ -113,47 +146,54 @@ def _bit(circuit: Circuit, literal: int) -> Bit:
 class Circuit:
     """Collects gates, and shares equal ones."""
 
-    __slots__ = ("_checked_at", "_fresh", "_wires", "style")
+    __slots__ = ("style", "wires")
 
     def __init__(self, style: Style = Style.CHAIN) -> None:
         self.style = style
-        self._wires = {-1: 0}  # in order, the literal of each gate; the constant and inputs are negative keys
-        self._fresh, self._checked_at = 2, 2 * _CHECK_EVERY
+        # In order, the literal of each gate; the constant and inputs are negative keys. Asking adds a gate.
+        self.wires = defaultdict(
+            chain.from_iterable(map(_literals, count(0, _CHECK_EVERY))).__next__, {-1: 0}
+        )
 
     @property
     def size(self) -> int:
         """Its wires so far."""
-        return len(self._wires)
+        return len(self.wires)
 
     def input(self) -> Bit:
         """A new input wire."""
-        return self.wire(-self._fresh, 0)
+        return _bit(self, self.wires[~len(self.wires)])
 
-    def wire(self, gate: int, negated: int) -> Bit:
-        """The output of a gate, which is added unless the circuit has it already."""
-        fresh = self._fresh
-        literal = self._wires.setdefault(gate, fresh)
-        if literal == fresh:
-            self._fresh = fresh + 2
-            if fresh == self._checked_at:
-                self._check_size()
-        bit = Bit()
-        bit.circuit = self
-        bit.literal = literal + 1 if negated else literal
-        return bit
-
-    def _check_size(self) -> None:
-        self._checked_at += 2 * _CHECK_EVERY
-        if len(self._wires) > MAX_WIRES:
-            raise SqlError(f"The expressions of this query need more than {MAX_WIRES:,} wires for one row.")
-        charge(_CHECK_EVERY)
+    def inputs(self, number: int) -> list[Bit]:
+        """So many new input wires."""
+        wires, bits = self.wires, []
+        for key in range(~len(wires), ~len(wires) - number, -1):
+            bit = Bit()
+            bit.circuit = self
+            bit.literal = wires[key]
+            bits.append(bit)
+        return bits
 
     def kernel(self, outputs: Sequence[Bit]) -> tuple[Kernel, tuple[int, ...]]:
         """The gates that `outputs` need, and which inputs they read, numbered in order of creation."""
-        if any(bit.circuit is not self and bit.literal > 1 for bit in outputs):
+        literals = [bit.literal for bit in outputs if bit.circuit is self or bit.literal < 2]
+        if len(literals) < len(outputs):
             raise ValueError("an output belongs to another circuit")
-        gates = np.fromiter(self._wires, np.int64, len(self._wires)).clip(0)
-        return _extract(np.column_stack(np.divmod(gates, _RADIX)), [bit.literal for bit in outputs])
+        gates, wires = (
+            np.maximum(np.fromiter(self.wires, np.int64, self.size), 0),
+            np.empty((self.size, 2), np.int64),
+        )
+        np.divmod(gates, _RADIX, out=(wires[:, 0], wires[:, 1]))
+        return _extract(wires, literals)
+
+
+def _literals(traced: int) -> range:
+    """For the next wires of a circuit that has so many, if it may have more."""
+    if traced >= MAX_WIRES:
+        raise SqlError(f"The expressions of this query need more than {MAX_WIRES:,} wires for one row.")
+    if traced:
+        charge(_CHECK_EVERY)
+    return range(2 * traced or 2, 2 * (traced + _CHECK_EVERY), 2)
 
 
 ZERO, ONE = _bit(Circuit(), 0), _bit(Circuit(), 1)
@@ -187,9 +227,12 @@ class Kernel:
     def and_depth(self) -> int:
         """The most AND gates on any path from an input to an output."""
         depths = [0] * (1 + self.inputs)
-        for a, b in zip(self.gates[::2], self.gates[1::2], strict=True):
-            left, right = depths[a >> 1], depths[b >> 1]
-            depths.append((left if left > right else right) + (a < b))  # `max` would double the time
+        wires = iter((np.frombuffer(self.gates, np.uint32) >> 1).tolist())
+        for a, b in zip(wires, wires, strict=True):
+            left, right = depths[a], depths[b]
+            if left < right:  # `max` would double the time
+                left = right
+            depths.append(left + 1 if a < b else left)
         return max((depths[literal >> 1] for literal in self.outputs), default=0)
 
     @cached_property
@@ -201,27 +244,28 @@ class Kernel:
 
 def _extract(wires: NDArray[np.int64], outputs: list[int]) -> tuple[Kernel, tuple[int, ...]]:
     """`wires` has the literals of each gate, and zeros for the constant and for inputs."""
-    results, is_gate = np.array(outputs, np.int64), wires[:, 0] > 0
-    live = _needed(wires >> 1, results >> 1)
-    inputs, kept = np.flatnonzero(~is_gate)[1:], np.flatnonzero(is_gate & live)
-    read = np.flatnonzero(live[inputs])
+    results, is_gate, operands = np.array(outputs, np.int64), wires[:, 0] > 0, wires >> 1
+    live = _needed(operands, results >> 1)
+    inputs, kept = (~is_gate).nonzero()[0][1:], (is_gate & live).nonzero()[0]
+    read = live[inputs].nonzero()[0]
     renamed = np.zeros(len(wires), np.int64)
-    renamed[inputs[read]] = np.arange(2, 2 + 2 * len(read), 2)
-    renamed[kept] = np.arange(2 + 2 * len(read), 2 + 2 * len(read) + 2 * len(kept), 2)
-    old = wires[kept]
-    gates, is_and = renamed[old >> 1] | old & 1, old[:, 0] < old[:, 1]
-    turned = (gates[:, 0] < gates[:, 1]) != is_and
-    gates[turned] = gates[turned, ::-1]
+    renamed[np.concatenate([inputs[read], kept])] = np.arange(2, 2 + 2 * (len(read) + len(kept)), 2)
+    old = wires.take(kept, 0)
+    gates, is_and = (renamed.take(old >> 1) | old & 1).astype(np.uint32), old[:, 0] < old[:, 1]
+    if len(turned := ((gates[:, 0] < gates[:, 1]) != is_and).nonzero()[0]):
+        gates[turned] = gates[turned, ::-1]
     results = renamed[results >> 1] | results & 1
-    code = array("I", gates.astype(np.uint32).tobytes())
-    return Kernel(len(read), code, tuple(results.tolist()), int(is_and.sum())), tuple(read.tolist())
+    kernel = Kernel(
+        len(read), array("I", gates.tobytes()), tuple(results.tolist()), int(np.count_nonzero(is_and))
+    )
+    return kernel, tuple(read.tolist())
 
 
 def _needed(operands: NDArray[np.int64], outputs: NDArray[np.int64]) -> NDArray[np.bool]:
     """Most wires are, so it visits only those that nothing reads, and those that only they read."""
     counts = np.bincount(np.concatenate([operands.ravel(), outputs]), minlength=len(operands))
-    unread = np.flatnonzero(counts == 0).tolist()
-    readers, sources = counts.data, np.ascontiguousarray(operands).ravel().data
+    unread = (counts == 0).nonzero()[0].tolist()
+    readers, sources = counts.data, operands.ravel().data
     for wire in unread:
         for source in (sources[2 * wire], sources[2 * wire + 1]):
             readers[source] -= 1

@@ -50,6 +50,11 @@ class Lanes(NamedTuple):
         """Whether the positions are just 0, 1, 2 and so on."""
         return self.start == 0 and self.axes == ((0, 1),)
 
+    @property
+    def is_broadcast(self) -> bool:
+        """Whether it is one position over and over."""
+        return self.axes == ((0, 0),)
+
     def positions(self) -> Iterable[int]:
         """The position of each lane in turn."""
         return map(self.position, range(self.length))

@@ -4,16 +4,15 @@ A row can have thousands of planes, so what is done on every call leaves the loo
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from itertools import count, filterfalse, repeat
+from itertools import chain, count, filterfalse, groupby
 from math import inf
-from operator import itemgetter
-from typing import NamedTuple, TypeVar, cast
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from covault_compiler.errors import SqlError
 from covault_compiler.program.cost_model import CostModel
-from covault_compiler.program.instructions import Operand
+from covault_compiler.program.instructions import Operands
 from covault_compiler.program.kernel import MAX_WIRES, ONE, ZERO, Bit, Circuit, Kernel, Style, limited_tracing
 from covault_compiler.program.lanes import Lanes
 
@@ -22,14 +21,13 @@ CONSTANT_CHANGED = "cannot change a constant plane; copy it with `constants=Fals
 _WIRE_SECONDS = 2e-6  # to trace a kernel in another style, for each of its wires
 _MOST_RESTYLED = MAX_WIRES // 32  # wires, so that no style nears the limit
 _FEW_LAYERS = 3
-_FEW_PLANES, _MANY_PLANES = 8, 2048
+_LITERAL = attrgetter("literal")
 
 LaneFunction = Callable[..., Sequence[Sequence[Bit]]]
 """Takes one list of bits for each register, and returns one list of bits for each result."""
 
 _Argument = tuple[tuple[int, ...], Lanes]  # planes, and which of their lanes
 _Shape = tuple[Sequence[int], ...]  # for each plane of each argument: 0 or 1, or 2 + which input it is
-_T = TypeVar("_T")
 
 
 class Traced(NamedTuple):
@@ -57,37 +55,23 @@ def require_moderate_row(bits: int) -> None:
         raise SqlError(f"This query makes rows of {bits:,} bits, and the limit is {MAX_ROW_BITS:,}.")
 
 
-def pick(items: Sequence[_T], places: Sequence[int]) -> tuple[_T, ...]:
-    """The items at these places, in that order."""
-    if len(places) < 2:
-        return tuple(map(items.__getitem__, places))
-    return cast(tuple[_T, ...], itemgetter(*places)(items))
-
-
-def operands(planes: tuple[int, ...], view: Lanes) -> tuple[Operand, ...]:
-    """Each plane with the view. Networks, and the drafts of one task, name the same ones again and again."""
-    return (_shared_operands if _FEW_PLANES < len(planes) <= _MANY_PLANES else _operands)(planes, view)
-
-
-def _operands(planes: tuple[int, ...], view: Lanes) -> tuple[Operand, ...]:
-    return tuple(zip(planes, repeat(view)))
-
-
-_shared_operands = lru_cache(1024)(_operands)
-
-
-def trace(circuit: Circuit, shared: Sequence[Bit | None], results: Sequence[Sequence[Bit]]) -> Traced:
-    """Constants, repeats and the `shared` inputs pass through without a plane of their own."""
+def trace(
+    circuit: Circuit, inputs: Sequence[Bit], views: Sequence[Lanes], results: Sequence[Sequence[Bit]]
+) -> Traced:
+    """Constants, repeats and inputs that are read from their first lane on pass through without a new plane."""
     require_moderate_row(sum(map(len, results)))
-    known = {0: 0, 1: 1} | {bit.literal: ~i for i, bit in enumerate(shared) if bit is not None}
-    outputs: list[Bit] = []
-    for result in results:
-        for bit in result:
-            if bit.literal not in known:
-                known[bit.literal] = 2 + len(outputs)
-                outputs.append(bit)
-    places = tuple(tuple([known[bit.literal] for bit in result]) for result in results)
-    return Traced(*circuit.kernel(outputs), places)
+    known, first = {0: 0, 1: 1}, 0
+    for view, alike in groupby(views):
+        end = first + len(list(alike))
+        if view.is_prefix:
+            known.update(zip(map(_LITERAL, inputs[first:end]), count(~first, -1)))
+        first = end
+    literals = [list(map(_LITERAL, result)) for result in results]
+    outputs = dict(zip(chain.from_iterable(literals), chain.from_iterable(results), strict=True))
+    made = list(filterfalse(known.__contains__, outputs))
+    known.update(zip(made, count(2)))
+    places = tuple([tuple(map(known.__getitem__, result)) for result in literals])
+    return Traced(*circuit.kernel(list(map(outputs.__getitem__, made))), places)
 
 
 def quickest(traced: Callable[[Style], _Made], lanes: int, model: CostModel) -> _Made:
@@ -117,7 +101,7 @@ def quickest(traced: Callable[[Style], _Made], lanes: int, model: CostModel) -> 
 
 def trace_map(
     function: LaneFunction, arguments: Sequence[_Argument], model: CostModel
-) -> tuple[Traced, list[Operand]]:
+) -> tuple[Traced, Operands]:
     """The trace, and the inputs that it is offered."""
     shape, inputs = _numbered(arguments)
     known, prefixes = _MAPS.setdefault(function, {}), tuple(view.is_prefix for _, view in arguments)
@@ -125,10 +109,7 @@ def trace_map(
     def traced(style: Style) -> Traced:
         if (key := (shape, prefixes, style)) not in known:
             circuit, bits, results = _called(function, shape, len(inputs), style)
-            shared = [
-                bit if view.is_prefix else None for bit, (_, view) in zip(bits[2:], inputs, strict=True)
-            ]
-            known[key] = trace(circuit, shared, results)
+            known[key] = trace(circuit, bits[2:], inputs.views, results)
         return known[key]
 
     return quickest(traced, arguments[0][1].length if arguments else 1, model), inputs
@@ -136,7 +117,7 @@ def trace_map(
 
 def trace_update(
     function: LaneFunction, arguments: Sequence[_Argument], targets: int, model: CostModel
-) -> tuple[Kernel, tuple[Operand, ...], tuple[Operand, ...]]:
+) -> tuple[Kernel, Operands, Operands]:
     """A kernel that writes its results over the first arguments, with what it reads and what it changes."""
     shape, inputs = _numbered(arguments)
     known = _UPDATES.setdefault(function, {})
@@ -159,13 +140,14 @@ def trace_update(
         return known[key]
 
     kernel, reads, writes = quickest(traced, arguments[0][1].length, model)
-    return kernel, pick(inputs, reads), pick(inputs, writes)
+    return kernel, inputs.only(reads), inputs.pick(writes)
 
 
-def _numbered(arguments: Sequence[_Argument]) -> tuple[_Shape, list[Operand]]:
+def _numbered(arguments: Sequence[_Argument]) -> tuple[_Shape, Operands]:
     """A plane that is read twice through one view is one input."""
     seen: dict[Lanes, set[int]] = {}
-    inputs: list[Operand] = []
+    inputs: list[int] = []
+    views: list[Lanes] = []
     shape: list[Sequence[int]] = []
     for planes, view in arguments:
         known, first = seen.setdefault(view, {0, 1}), 2 + len(inputs)
@@ -173,7 +155,8 @@ def _numbered(arguments: Sequence[_Argument]) -> tuple[_Shape, list[Operand]]:
         known.update(planes)
         if len(known) == expected:  # no constant and no repeat, as is usual
             shape.append(range(first, first + len(planes)))
-            inputs += operands(planes, view)
+            inputs += planes
+            views += [view] * len(planes)
             continue
         numbers = {0: 0, 1: 1}
         for (earlier, other), places in zip(arguments, shape, strict=False):
@@ -181,14 +164,15 @@ def _numbered(arguments: Sequence[_Argument]) -> tuple[_Shape, list[Operand]]:
                 numbers.update(zip(earlier, places, strict=True))
         fresh = list(filterfalse(numbers.__contains__, dict.fromkeys(planes)))
         numbers.update(zip(fresh, count(first)))
-        inputs += zip(fresh, repeat(view))
+        inputs += fresh
+        views += [view] * len(fresh)
         shape.append(tuple(map(numbers.__getitem__, planes)))
-    return tuple(shape), inputs
+    return tuple(shape), Operands(tuple(inputs), tuple(views))
 
 
 def _called(
     function: LaneFunction, shape: _Shape, inputs: int, style: Style
 ) -> tuple[Circuit, list[Bit], Sequence[Sequence[Bit]]]:
     circuit = Circuit(style)
-    bits = [ZERO, ONE, *(circuit.input() for _ in range(inputs))]
+    bits = [ZERO, ONE, *circuit.inputs(inputs)]
     return circuit, bits, function(*(list(map(bits.__getitem__, numbers)) for numbers in shape))

@@ -4,7 +4,7 @@ Inside, lane i of copy c is lane i * copies + c, so each pattern only gains a fa
 copies lie end to end.
 """
 
-from covault_compiler.program.instructions import Apply, Operand, Port, Program
+from covault_compiler.program.instructions import Apply, Operands, Port, Program
 from covault_compiler.program.kernel import Circuit
 from covault_compiler.program.lanes import Lanes
 
@@ -18,21 +18,21 @@ def widen(program: Program, copies: int) -> Program:
     after: list[Apply] = []
     patterns: dict[Lanes, Lanes] = {}
 
-    def operands(narrow: tuple[Operand, ...]) -> tuple[Operand, ...]:
-        for _, view in narrow:
+    def operands(narrow: Operands) -> Operands:
+        for view in narrow.views:
             if view not in patterns:
                 patterns[view] = _widened(view, copies)
-        return tuple((plane, patterns[view]) for plane, view in narrow)
+        return Operands(narrow.planes, tuple(map(patterns.__getitem__, narrow.views)))
 
     def edge(port: Port, entering: bool) -> Port:
         lanes, planes = port.lanes * copies, range(len(plane_lanes), len(plane_lanes) + len(port.planes))
         plane_lanes.extend([lanes] * len(planes))
         transposed = Lanes(lanes, 0, ((port.lanes, copies), (0, 1)))
-        inner = tuple((plane, transposed) for _, plane in port.planes)
-        outer = tuple((plane, Lanes(lanes)) for plane in planes)
+        inner = Operands.through(transposed, *(plane for _, plane in port.planes))
+        outer = Operands.through(Lanes(lanes), *planes)
         if planes:
             circuit = Circuit()
-            mover = circuit.kernel([circuit.input() for _ in planes])[0]
+            mover = circuit.kernel(circuit.inputs(len(planes)))[0]
             if entering:
                 before.append(Apply(mover, lanes, outer, inner))
             else:

@@ -12,7 +12,7 @@ from covault import _native
 from covault.mpc.arranging.machine import Machine, Table, Words
 from covault_compiler.errors import PartyUnavailable
 from covault_compiler.program.encoding import decode, encode
-from covault_compiler.program.instructions import NOWHERE, Apply, Arrange
+from covault_compiler.program.instructions import NOWHERE, Apply, Arrange, Operands
 from covault_compiler.program.kernel import Kernel
 from covault_compiler.program.lanes import Lanes
 
@@ -85,10 +85,10 @@ async def _sort(machine: Machine, comparator: Kernel, keys: Table, ordering: _na
         planes = _planes(2 * width + 1, lanes)
         if 64 * scratch.shape[1] < planes.stop + _LINE:
             scratch = np.zeros((len(keys), (planes.stop + _LINE) // 64), np.uint64)
-        operands = [(at, Lanes(lanes)) for at in planes]
+        reads, writes = (Operands.through(Lanes(lanes), *some) for some in (planes[:-1], planes[-1:]))
         _write(keys, left, planes[:width], scratch)
         _write(keys, ordering.right, planes[width:-1], scratch)
-        compare = Apply(comparator, lanes, tuple(operands[:-1]), (operands[-1],))
+        compare = Apply(comparator, lanes, reads, writes)
         await machine.run(encode([compare], {at: at for at in planes}, planes.stop), scratch)
         lesser = scratch[:, planes[-1] // 64 :][:, : -(-lanes // 64)].copy()
         lesser[:, -1] &= ~np.uint64(0) >> np.uint64(-lanes % 64)

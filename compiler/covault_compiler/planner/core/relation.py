@@ -251,6 +251,6 @@ def _kernel(
 @lru_cache(maxsize=256)
 def _gates(expressions: tuple[Expr, ...], shapes: tuple[tuple[Ref, Shape], ...]) -> int:
     circuit = Circuit()
-    values = {ref: shape.unpack([circuit.input() for _ in range(shape.width)]) for ref, shape in shapes}
+    values = {ref: shape.unpack(circuit.inputs(shape.width)) for ref, shape in shapes}
     results = [evaluate(e, values) for e in expressions]
     return circuit.kernel([bit for value in results for bit in value.shape.pack(value)])[0].and_gates

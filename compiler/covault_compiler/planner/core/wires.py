@@ -242,7 +242,7 @@ def decoded(
 ) -> tuple[Relation, list[Ref]]:
     """The relation whose rows `decode` reads from the flow's registers, taken at these widths."""
     circuit = Circuit()
-    shapes = [value.shape for value in decode([[circuit.input() for _ in range(w)] for w in widths])[1]]
+    shapes = [value.shape for value in decode([circuit.inputs(w) for w in widths])[1]]
 
     def kernel(*registers: list[Bit]) -> list[list[Bit]]:
         valid, values = decode(registers)

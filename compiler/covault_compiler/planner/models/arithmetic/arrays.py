@@ -207,7 +207,7 @@ def _kernel(
     circuit = Circuit()
     shapes = stated or tuple(
         FLOAT if value.shape.is_float else value.shape
-        for value in values([circuit.input() for _ in range(shape.width)] for shape in inputs)
+        for value in values(circuit.inputs(shape.width) for shape in inputs)
     )
     return lambda *registers: [s.pack(v) for s, v in zip(shapes, values(registers), strict=True)], shapes
 
