@@ -103,7 +103,7 @@ def test_survival_is_drawn_as_steps_with_bands(study):
     assert [text.get_text() for text in axes.get_legend().texts] == ["false", "true"] and len(
         axes.collections
     ) == 2
-    assert axes.lines[1].get_drawstyle() == "steps-post"
+    assert axes.lines[1].get_drawstyle() == "steps-post" and axes.get_xlim()[0] == 0
     assert np.allclose(axes.lines[1].get_xydata(), [[0, 1], *curve[["time", "survival"]].values])
 
 

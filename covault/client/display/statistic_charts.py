@@ -89,7 +89,7 @@ def _curves(panel: Axes, columns: Columns, labels: Sequence[str], title: str) ->
         groups.setdefault(label, []).append(row)
     if len(groups) > _MAX_CURVES:
         raise Error(f"a chart has room for {_MAX_CURVES} curves; add WHERE, or use df()")
-    drawn = []
+    drawn, banded = [], {"conf_low", "conf_high"} <= set(columns)
     for rows in groups.values():
         rows.sort(key=columns["time"].__getitem__)
         times = [min(0.0, float(columns["time"][rows[0]])), *(float(columns["time"][row]) for row in rows)]
@@ -99,11 +99,12 @@ def _curves(panel: Axes, columns: Columns, labels: Sequence[str], title: str) ->
             if name in columns
         )
         drawn += panel.step(times, survival, where="post")
-        if len(band) == 2:
+        drawn[-1].sticky_edges.x.append(times[0])  # no margin before the start
+        if banded:
             panel.fill_between(
                 times, band[0], band[1], step="post", color=drawn[-1].get_color(), alpha=0.2, linewidth=0
             )
-    panel.set(xlabel="time", ylabel="survival", ylim=(0, 1.02))
+    panel.set(xlabel="time", ylabel="survival" + ", with its 95% interval" * banded, ylim=(0, 1.02))
     panel.spines[["top", "right"]].set_visible(False)
     if title:
         panel.legend(drawn, list(groups), title=title, frameon=False)
