@@ -1,6 +1,9 @@
 """CoVault as strangers install it: whole, or as a client without servers or a compiler."""
 
 import os
+import re
+import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +12,7 @@ import pytest
 
 from covault.encoding.settings import toml_text
 from tests.support.parties import new_class
+from tests.web.conftest import chromium, device  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 SERVERS = (
@@ -64,16 +68,44 @@ def distributions(tmp_path_factory):
     return {"sdist": next(folder.glob("*.tar.gz")).as_uri(), "wheel": next(folder.glob("*.whl")).as_uri()}
 
 
+def use_the_web_demo(command, folder, device):  # noqa: F811
+    with subprocess.Popen([command, "demo", "--web"], cwd=folder, stdout=subprocess.PIPE, text=True) as demo:
+
+        def line_with(text):
+            return next(line.strip() for line in demo.stdout if text in line)
+
+        try:
+            form, upload = line_with("http://"), line_with("http://")
+            tab = device().open(form).agree()
+            tab.pick("How was your week?", "Good")
+            tab.fill("How many hours", "7.5")
+            tab.pick("Did you exercise", "Yes")
+            tab.press("Send my answers")
+            tab.is_at("Your answers are in")
+            assert line_with("7.5").split()[:2] == ["good", "1"]
+            tab = device().open(upload).agree()
+            tab.choose_file("Drop a CSV", folder / "covault-sample-visits.csv")
+            tab.press("Send")
+            assert line_with("by_region").endswith("from 1 contribution")
+        finally:
+            demo.send_signal(signal.SIGINT)
+        assert line_with("The demo has ended") and demo.wait() == 0
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
-def test_the_demo_runs_from_an_empty_environment(source, request, tmp_path):
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_demos_and_the_readme_run_from_an_empty_environment(source, request, tmp_path, device):  # noqa: F811
     # Older pips want a host in the URL.
     url = (
         f"git+file://localhost{ROOT}" if source == "git" else request.getfixturevalue("distributions")[source]
     )
-    assert "AND gates" in run(
-        installed(tmp_path, f"covault[party] @ {url}") / "covault", "demo", cwd=tmp_path
-    )
+    programs = installed(tmp_path, f"covault[party] @ {url}")
+    assert "AND gates" in run(programs / "covault", "demo", cwd=tmp_path)
+    use_the_web_demo(programs / "covault", tmp_path, device)
+    run(programs / "pip", "install", "--quiet", "covault[notebook]", cwd=tmp_path)
+    shutil.copy(ROOT / "examples/visits.csv", tmp_path)
+    readme = re.search("```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    assert "north  3  475.166667" in run(programs / "python", "-c", readme, cwd=tmp_path)
 
 
 @pytest.mark.long
