@@ -1,6 +1,9 @@
 """A party loads its code once, and forks its workers and its compiler while that is safe."""
 
 import json
+import os
+import subprocess
+import sys
 from contextlib import closing
 
 import psutil
@@ -58,3 +61,15 @@ def test_children_that_die_are_replaced_by_new_interpreters(recorded):
         "covault.runtime.workers.processes",
         "covault.party.planning.processes.forking",
     }
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
+def test_the_compiler_of_a_party_that_has_left_root_is_still_the_first_to_be_killed():
+    code = """
+import os
+from pathlib import Path
+from covault.party.planning.processes.process import _confine
+os.setuid(10001)
+_confine(1 << 32)
+print(Path("/proc/self/oom_score_adj").read_bytes().decode())"""
+    assert int(subprocess.check_output([sys.executable, "-c", code])) == 1000

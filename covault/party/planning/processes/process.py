@@ -1,5 +1,6 @@
 """A planner's own side: answers calls under the kernel's limits, and holds one plan whose tasks it lists."""
 
+import ctypes
 import os
 import pickle
 import resource
@@ -25,6 +26,7 @@ from covault_compiler.program.cost_model import CostModel
 _T = TypeVar("_T")
 _KEPT_BYTES = 256 << 20
 _PICKLE_LEVELS = 8  # that it recurses for each level of an expression, at most
+_PR_SET_DUMPABLE = 4
 _RUSAGE_UNIT = 1 if sys.platform == "darwin" else 1024
 
 _plan: BoundPlan
@@ -111,6 +113,9 @@ def _confine(memory: int) -> None:
     if sys.platform == "linux":
         with suppress(ValueError):  # the party runs under a lower limit already
             resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
+        ctypes.CDLL(None).prctl(
+            _PR_SET_DUMPABLE, 1
+        )  # or root owns /proc/self, if the party has changed its user
         # If many planners fill the machine between them, they go before the party or a worker does.
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
