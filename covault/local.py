@@ -114,8 +114,9 @@ class LocalParties:
     def vault(self) -> Vault:
         """Connects to the parties. Closing the vault stops them."""
         try:
-            # Imported only now, so that the parties start meanwhile.
+            # Imported only now, so that the parties start meanwhile. So is what most first calls will need.
             with loading():
+                from covault.client.queries import statements  # noqa: F401
                 from covault.client.vault import Vault
 
             return Vault(self.deployment, self.identity("me"), self.close, patience=_START_SECONDS)
@@ -164,7 +165,7 @@ class LocalParties:
 
     def kill(self, role: Role) -> None:
         """Ends a party's process at once, as a crash would."""
-        _kill(self.processes.pop(role))
+        _kill_all({role: self.processes.pop(role)})
 
     def close(self) -> None:
         self._finalizer()
@@ -180,7 +181,7 @@ class LocalParties:
             held = self._third_port.take() if role == "C" else None
             listeners = [sockets.enter_context(held or self._listen(role, name)) for name in names]
             descriptors = [listener.fileno() for listener in listeners]
-            self.processes[role] = _run("covault.party", descriptors)
+            self.processes[role] = _run("covault.party", descriptors, role)
 
     def _start_relay(self) -> None:
         from covault.client.links.hosting import PAGE
@@ -284,12 +285,9 @@ def _run(module: str, descriptors: list[int], *arguments: str) -> subprocess.Pop
     )
 
 
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    # Whatever a party has acknowledged is durable, so it needs no time to stop.
-    with suppress(ProcessLookupError), process:
-        os.killpg(process.pid, signal.SIGKILL)
-
-
 def _kill_all(processes: dict[Any, subprocess.Popen[bytes]]) -> None:
-    while processes:
-        _kill(processes.popitem()[1])
+    """Whatever a party has acknowledged is durable, so it needs no time to stop. All die before any is awaited."""
+    with ExitStack() as awaited:
+        while processes:
+            with suppress(ProcessLookupError):
+                os.killpg(awaited.enter_context(processes.popitem()[1]).pid, signal.SIGKILL)

@@ -204,6 +204,13 @@ class Terms(Model):
             return "anyone"
         return self.contributors.get(table, "invited" if self.creator else "anyone")
 
+    @property
+    def has_open_table(self) -> bool:
+        """Whether anyone may contribute to some table."""
+        if self.creator and self.contributors != "anyone" and "anyone" not in self.contributors.values():
+            return False  # without parsing the schema
+        return any(self.contributors_to(table.name) == "anyone" for table in self.tables.tables)
+
     def unit_of(self, table: Table) -> tuple[str, ...]:
         """The columns that name a person, for a budget or a minimum group size. A class may have none."""
         stated = unit_columns(self.privacy.unit if self.privacy else self.unit).get(table.name.lower(), ())

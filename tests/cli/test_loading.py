@@ -31,7 +31,7 @@ def test_each_command_leaves_out_what_it_does_not_use(new_class):
         (["status", study], PARSER | ARROW),
         (query, READERS),
         ([*query, "-o", "result.csv"], READERS),
-        (["log", study], ARROW),
+        (["log", study], PARSER | ARROW),
         (["batches", study], ARROW),
         (["withdraw", study, "receipt.json"], PARSER | ARROW),
     ]:

@@ -24,8 +24,7 @@ def read_log(parties: Parties, identity: Identity, terms: AmendedTerms, only: st
     if not remotes:
         raise Error(f"party is {' or '.join(repr(str(party.role)) for party in parties)}")
     # Where sources have no names, a reader needs none, and giving one would show who is a source.
-    is_open = any(terms.contributors_to(table.name) == "anyone" for table in terms.tables.tables)
-    caller = None if is_open else (identity, terms.id)
+    caller = None if terms.has_open_table else (identity, terms.id)
     logs = {party.role: _fetch(party, caller, terms.id) for party in remotes}
     longest, deadline = max(len(log.joint) for log in logs.values()), time.monotonic() + _CATCH_UP_SECONDS
     for party in remotes:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from covault.encoding.rows import python_rows
 from covault.system.extras import NotInstalled
+from covault.system.loading import loading
 from covault_compiler.errors import Error
 from covault_compiler.sql.types import Column, Kind, Table
 
@@ -17,7 +18,8 @@ def optional(module: str, use: str) -> Any:
     """Imports a module that CoVault does not require, or says how to install it."""
     package = module.partition(".")[0]
     try:
-        return import_module(module)
+        with loading():
+            return import_module(module)
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] != package:
             raise
