@@ -6,6 +6,7 @@
 import math
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cache
 from unittest.mock import patch
 
 import duckdb
@@ -27,7 +28,7 @@ from covault_compiler.program.cost_model import CostModel
 from covault_compiler.program.shuffle_costs import ShuffleCosts
 from covault_compiler.program.task import Rows, Segment, family
 from covault_compiler.sql.bind.binder import bind, parameters
-from covault_compiler.sql.schema.create_table import parse_schema
+from covault_compiler.sql.schema import create_table
 from covault_compiler.sql.types import Kind
 
 
@@ -42,6 +43,9 @@ class FreeShuffles(ShuffleCosts):
 
 SHUFFLING = CostModel(shuffles=FreeShuffles())
 
+parse_schema = cache(create_table.parse_schema)
+
+_loaded = {}  # what DuckDB's tables hold, since many cases share their rows
 _DUCKDB = duckdb.connect(config={"threads": 1})
 _DUCKDB.execute("SET TimeZone = 'UTC'")
 _DUCKDB.execute("SET ieee_floating_point_ops = false; SET error_on_division_by_zero = false")
@@ -74,8 +78,11 @@ def expected(case):
     for table, rows in case.contents:
         types = ["BLOB" if c.type.kind is Kind.BINARY else str(c.type) for c in table.columns]
         columns = ", ".join(f'"{c.name}" {type}' for c, type in zip(table.columns, types, strict=True))
-        _DUCKDB.execute(f'CREATE OR REPLACE TABLE "{table.name}" ({columns})')
-        _DUCKDB.from_arrow(_arrow(table.columns, rows)).insert_into(f'"{table.name}"')
+        if _loaded.get(table.name.lower()) != (contents := (columns, repr(rows))):
+            _loaded.pop(table.name.lower(), None)
+            _DUCKDB.execute(f'CREATE OR REPLACE TABLE "{table.name}" ({columns})')
+            _DUCKDB.from_arrow(_arrow(table.columns, rows)).insert_into(f'"{table.name}"')
+            _loaded[table.name.lower()] = contents
 
     # With its optimizer, DuckDB 2.0.1 never finishes some anti joins under correlated subqueries.
     _DUCKDB.execute(f"PRAGMA {'disable' if ' ANTI JOIN ' in case.sql else 'enable'}_optimizer")

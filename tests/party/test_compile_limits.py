@@ -153,7 +153,7 @@ def test_an_index_that_cannot_be_planned_says_so_and_queries_scan(strict):
 @pytest.mark.parametrize("roles", ["AB", "A", "B"])
 def test_cancelling_ends_the_planning_and_other_classes_never_waited(patient, roles):
     study = patient.cursed()
-    patient.damage("plan spin", roles)
+    patient.damage("plan spin" if roles == "B" else "plan hang", roles)  # six would fill every core
     jobs = [study.submit(fresh_sql()) for _ in range(3)]
     eventually(lambda: len(patient.victims()) == 3 * len(roles), 120)
     assert total(patient.other) == (3, 6)
@@ -167,7 +167,7 @@ def test_cancelling_ends_the_planning_and_other_classes_never_waited(patient, ro
 
 def test_a_caller_who_hangs_up_ends_the_compiling(patient, monkeypatch):
     study = patient.cursed()
-    patient.damage("rewrite loop")
+    patient.damage("rewrite hang")
     send = remote.Remote.send
 
     def impatient(self, method, path, *rest, **options):

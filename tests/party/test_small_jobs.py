@@ -18,7 +18,7 @@ GATES_TOPIC = {"malicious": "openings", "dualex": "tables"}
     ("protocol", "count"),
     [
         ("malicious", 1),
-        ("dualex", 1),
+        pytest.param("dualex", 1, marks=pytest.mark.long),
         ("malicious", MAX_LONG_QUERIES + 2),
         pytest.param("dualex", 40, marks=pytest.mark.long),
     ],
@@ -82,8 +82,12 @@ def test_a_query_that_waits_for_a_place_is_not_given_up_as_idle(tmp_path):
         busy = new_class(parties.vault, rows=[n % 100 for n in range(8000)], adhoc=True)
         first = busy.submit(LONG, max_seconds=1e9)
         eventually(lambda: first.status().seconds_left, 120)
+        (pause := tmp_path / "pause").touch()  # the first keeps its place, but no core busy
+        parties.script(Role.A, on=GATES_TOPIC["malicious"], do="pause", offsets=[], **{"while": str(pause)})
         second = busy.submit(LONG, max_seconds=1e9)
         time.sleep(11)
+        eventually(lambda: parties.has_acted(Role.A), 120)
         assert second.status().state != "failed" and second.status().seconds_left is None
+        pause.unlink()
         first.cancel()
         eventually(lambda: second.status().seconds_left, 120)

@@ -25,6 +25,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _LOADED = (
+    "covault.party.config",
     "covault.party.server",
     "covault.party.third",
     "covault.party.enclave",
@@ -35,6 +36,10 @@ _LOADED = (
     "covault.trust.simulator",
     "covault.store.sqlite",
     "covault.witness.server",
+    "covault_compiler.sql.schema.additions",
+    "covault_compiler.sql.schema.create_table",
+    "covault_compiler.sql.schema.public_tables",
+    "anyio._backends._asyncio",
     "pydantic.v1",
 )
 _NUMBER = struct.Struct("q")

@@ -25,6 +25,7 @@ _AXE_FINDS = """async options => (await axe.run({resultTypes: ["violations"], ..
 
 class Device:
     def __init__(self, chromium, viewport=PHONE, **options):
+        options.setdefault("reduced_motion", "reduce")  # or each wait draws a spinner sixty times a second
         self.context = chromium.new_context(viewport=viewport, locale="en-GB", **options)
         self.faults, self.requests = [], []
         self.context.on("weberror", lambda error: self.faults.append(str(error.error)))
