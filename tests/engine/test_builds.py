@@ -68,6 +68,7 @@ def test_damaged_programs_under_sanitisers(sanitised, count):
     assert 0.3 * count < int(output(sanitised, "fuzz", str(count))) < 0.9 * count
 
 
+@pytest.mark.long
 def test_aarch64_computes_the_same_bytes(sanitised, tmp_path):
     require_command("aarch64-linux-gnu-g++")
     require_command("qemu-aarch64")

@@ -4,10 +4,16 @@ import nbclient
 import nbformat
 import pytest
 
+from tests.support.marks import long
+
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [path if path.stem == "tour" else long(path) for path in sorted(ROOT.glob("notebooks/*.ipynb"))],
+    ids=lambda path: path.stem,
+)
 def test_a_notebook_runs_cleanly_and_draws(path, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.delenv("MPLBACKEND", raising=False)

@@ -15,6 +15,7 @@ import pytest
 import covault
 from covault import Cancelled, IntegrityError, PartyUnavailable
 from covault.messages.roles import HOLDERS
+from tests.support.marks import long
 from tests.support.parties import dualex_class, eventually, new_class, table, total
 
 A, B = HOLDERS
@@ -67,7 +68,7 @@ def test_a_worker_that_always_dies_fails_the_job(parties):
     ("victim", "protocol", "rows", "gates"),
     [
         (A, "dualex", 16_000, "tables"),
-        (B, "dualex", 16_000, "tables"),
+        long(B, "dualex", 16_000, "tables"),
         (B, "malicious", 500, "opening check"),
     ],
 )

@@ -13,6 +13,7 @@ from covault.client.vault import Vault
 from covault.local import LocalParties
 from covault.store.locations import open_store
 from tests.support.disks import small_disk
+from tests.support.marks import long
 from tests.support.parties import eventually, new_class, table, total
 from tests.support.redis_server import RedisServer
 
@@ -36,7 +37,7 @@ class Cramped(LocalParties):
         return [len(store.groups(f"class/{study.id}/segment/")) for store in self.stores]
 
 
-@pytest.fixture(scope="module", params=["disk A", "disk B", "redis A", "redis B"])
+@pytest.fixture(scope="module", params=["disk A", long("disk B"), long("redis A"), "redis B"])
 def cramped(request, tmp_path_factory):
     (kind, role), folder = request.param.split(), tmp_path_factory.mktemp("store")
     if kind == "disk":

@@ -21,6 +21,7 @@ from covault_compiler.sql.schema.selectors import selector_table
 from tests.party.test_batches import segments
 from tests.party.test_consent import common, refused
 from tests.party.test_key_holders import ROWS, SCHEMA, rival_of, rows
+from tests.support.marks import long
 from tests.support.parties import eventually, new_class, table, total
 
 # On a busy machine the link would seem slow, and jobs would be planned for that.
@@ -62,7 +63,7 @@ def test_a_lost_receipt_loses_nothing(vault, contributors):
     assert total(study) == (2, 14)
 
 
-@pytest.mark.parametrize("protocol", ["malicious", "dualex", "three-party", "semi-honest"])
+@pytest.mark.parametrize("protocol", ["malicious", long("dualex"), "three-party", long("semi-honest")])
 def test_one_person_leaves_under_each_protocol(vault, protocol):
     study = new_class(vault, (), schema=SCHEMA, queries={"rows": ROWS}, protocol=protocol)
     receipt = study.contribute("t", rows(0, 1, 2, 3))

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from tests.privacy.clear import Study
+from tests.support.marks import long
 
 SIZE, SITES, PEOPLE = 3, 16, 48
 SCHEMA = """CREATE TABLE t (
@@ -44,6 +45,7 @@ TOTALS = {
     "SUM(stage * death::INT)": lambda r: r["stage"] * r["death"],
     "SUM(death::INT + 0 * lab)": lambda r: r["death"] and r["lab"] is not None,
 }
+EXAMPLES = int(os.environ.get("COVAULT_EXAMPLES", 2))
 
 
 def site_rows(site, rng):
@@ -74,7 +76,9 @@ def isolates_few(vectors):
     return np.linalg.eigvalsh(projection[few[:, :, None], few[:, None, :]]).max() > 1 - 1e-9
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("COVAULT_EXAMPLES", 8))))
+@pytest.mark.parametrize(
+    "seed", [seed if seed < EXAMPLES else long(seed) for seed in range(max(EXAMPLES, 8))]
+)
 def test_what_is_shown_is_right_and_isolates_no_small_cell(seed):
     rng = random.Random(seed)
     sites = [site_rows(site, rng) for site in range(SITES)]

@@ -7,6 +7,7 @@ import sys
 import pytest
 import tomli_w
 
+from tests.support.marks import long
 from tests.support.redis_server import require_command
 from tests.test_manual import ROOT, blocks
 
@@ -28,7 +29,7 @@ def rscript(tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("locale", ["C.UTF-8", "C"])
+@pytest.mark.parametrize("locale", ["C.UTF-8", long("C")])
 def test_the_package(rscript, vault, tmp_path, locale):
     file = tmp_path / "deployment.toml"
     file.write_text(tomli_w.dumps(vault.deployment.model_dump(mode="json", exclude_defaults=True)))

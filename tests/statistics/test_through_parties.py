@@ -12,6 +12,7 @@ from python_calamine import CalamineWorkbook
 
 import covault
 from tests.statistics.test_protected_regression import people
+from tests.support.marks import long
 
 matplotlib.use("agg")
 
@@ -40,7 +41,7 @@ def study(vault):
     pyplot.close("all")
 
 
-@pytest.mark.parametrize("protocol", ["malicious", "dualex", "semi-honest", "three-party"])
+@pytest.mark.parametrize("protocol", ["malicious", *map(long, ("dualex", "semi-honest", "three-party"))])
 def test_a_fit_under_each_protocol(vault, protocol):
     study = set_up(vault, f"fit under {protocol}", protocol=protocol)
     study.contribute("t", ROWS)
