@@ -20,22 +20,57 @@ _Inputs = tuple[tuple[Ref, Shape], ...]
 _Row = tuple[int | None, ...]
 
 _ROWS_PER_BIT = 8  # with so many rows for each input bit, tracing a circuit is quicker than folding each row
+_KEPT_WIRES = 300_000
+
+_last_shaped: dict[_Inputs, tuple[Circuit, "Evaluator"]] = {}
+
+
+class Evaluator:
+    """Adds expressions' gates to the circuit that holds `values`. What they have in common is traced once."""
+
+    def __init__(self, values: Mapping[Ref, Value], use_tables: bool = True) -> None:
+        self._values, self._use_tables = values, use_tables
+        self._shapes: dict[Ref, Shape] = {}
+        self._done: dict[Expr, Value] = {}
+
+    def __call__(self, expression: Expr) -> Value:
+        if self._use_tables and isinstance(expression, Call):
+            self._shapes |= {
+                ref: self._values[ref].shape for ref in expression.refs if ref not in self._shapes
+            }
+        return self._visit(expression, self._use_tables)
+
+    def _visit(self, e: Expr, use_tables: bool) -> Value:
+        if not isinstance(e, Call):
+            return self._values[e] if isinstance(e, Ref) else Value.literal(e)
+        if value := self._done.get(e):
+            return value
+        narrow = use_tables and 0 < sum(self._shapes[ref].width for ref in e.refs) <= MAX_INPUT_BITS
+        if narrow and (tabulated := _tabulated(e, inputs := _inputs(e, self._shapes))):
+            index = [bit for ref, shape in inputs for bit in shape.pack(self._values[ref])]
+            value = tabulated[0].unpack(tabulated[1].read(index))
+        else:
+            value = apply(e, [self._visit(arg, use_tables and not narrow) for arg in e.args])
+        self._done[e] = value
+        return value
 
 
 def evaluate(expression: Expr, values: Mapping[Ref, Value]) -> Value:
     """Adds an expression's gates to the circuit that holds `values`, and gives its value."""
-    return _evaluate(expression, values, use_tables=True)
+    return Evaluator(values)(expression)
 
 
 def shape_of(expression: Expr, shapes: Mapping[Ref, Shape]) -> Shape:
     """The range and layout of an expression's value, from those of its columns."""
+    if isinstance(expression, Ref):
+        return _unpacked(shapes[expression])
     return _shape_of(expression, _inputs(expression, shapes))
 
 
 def evaluate_public(expression: Expr, raws: Mapping[Ref, int | None]) -> int | Fraction | None:
     """The raw value, from the raw values of all that it reads."""
     values = {ref: Value.literal(Literal(raws[ref], ref.type)) for ref in refs(expression)}
-    value = _evaluate(expression, values, use_tables=False)
+    value = Evaluator(values, use_tables=False)(expression)
     if value.null is ONE:
         return None
     return value.content.low if isinstance(value.content, Number) else reals.known(value.content)
@@ -66,33 +101,13 @@ def _satisfied_at_once(
 ) -> list[bool]:
     circuit, planes = Circuit(), list[int]()
     values = _wired(circuit, tuple((ref, Shape.of(column)) for ref, column in ranges.items()))
-    kernel, used = circuit.kernel([_evaluate(condition, values, use_tables=False).true])
+    kernel, used = circuit.kernel([Evaluator(values, use_tables=False)(condition).true])
     for ref, column in ranges.items():
         null, low = 1 << column.width, column.low
         codes = [null if raw is None else raw - low for raw in raws[ref]]
         planes += transpose(codes, column.width + column.nullable)
     (met,) = run(kernel, planes, used, rows)
     return [digit == "1" for digit in reversed(f"{met:0{rows}b}")]
-
-
-def _evaluate(expression: Expr, values: Mapping[Ref, Value], use_tables: bool) -> Value:
-    done: dict[Expr, Value] = {}
-    shapes = {ref: values[ref].shape for ref in refs(expression)} if use_tables else {}
-
-    def visit(e: Expr, use_tables: bool) -> Value:
-        if not isinstance(e, Call):
-            return values[e] if isinstance(e, Ref) else Value.literal(e)
-        if e in done:
-            return done[e]
-        narrow = use_tables and 0 < sum(shapes[ref].width for ref in e.refs) <= MAX_INPUT_BITS
-        if narrow and (tabulated := _tabulated(e, inputs := _inputs(e, shapes))):
-            index = [bit for ref, shape in inputs for bit in shape.pack(values[ref])]
-            done[e] = tabulated[0].unpack(tabulated[1].read(index))
-        else:
-            done[e] = apply(e, [visit(arg, use_tables and not narrow) for arg in e.args])
-        return done[e]
-
-    return visit(expression, use_tables)
 
 
 def _inputs(expression: Expr, shapes: Mapping[Ref, Shape]) -> _Inputs:
@@ -109,12 +124,30 @@ def _shape_of(expression: Expr, inputs: _Inputs) -> Shape:
     renamed = {ref: replace(ref, id=place) for place, (ref, _) in enumerate(inputs)}
     if any(ref != new for ref, new in renamed.items()):
         return _shape_of(substitute(expression, renamed), tuple((renamed[r], shape) for r, shape in inputs))
-    return evaluate(expression, _wired(Circuit(), inputs)).shape
+    if begun := _last_shaped.pop(inputs, None):
+        with suppress(SqlError):  # only a circuit of its own may find it too large
+            return _shaped(expression, inputs, *begun)
+    circuit = Circuit()
+    return _shaped(expression, inputs, circuit, Evaluator(_wired(circuit, inputs)))
+
+
+def _shaped(expression: Expr, inputs: _Inputs, circuit: Circuit, evaluator: Evaluator) -> Shape:
+    """Keeps the circuit, since the next question is often about a part of this expression, or one that holds it."""
+    shape = evaluator(expression).shape
+    _last_shaped.clear()
+    if circuit.size < _KEPT_WIRES:
+        _last_shaped[inputs] = circuit, evaluator
+    return shape
+
+
+@lru_cache(maxsize=1024)
+def _unpacked(shape: Shape) -> Shape:
+    return shape.unpack(Circuit().inputs(shape.width)).shape
 
 
 @lru_cache(maxsize=256)
 def _tabulated(call: Call, inputs: _Inputs) -> tuple[Shape, TruthTable] | None:
     circuit = Circuit()
-    value = _evaluate(call, _wired(circuit, inputs), use_tables=False)
+    value = Evaluator(_wired(circuit, inputs), use_tables=False)(call)
     table = tabulate(circuit, sum(shape.width for _, shape in inputs), value.shape.pack(value))
     return table and (value.shape, table)

@@ -4,16 +4,19 @@ Those are chains, with a layer for each gate. In a circuit of another `Style` th
 """
 
 from collections.abc import Iterable
-from itertools import chain, islice, repeat
+from itertools import chain, islice, repeat, zip_longest
+from operator import attrgetter
 
 from covault_compiler.circuits import prefix
-from covault_compiler.circuits.logic import Word, all_of, any_of, invert, mux, pairs, resize
+from covault_compiler.circuits.logic import Word, any_of, invert, mux, pairs, resize, xor_words
 from covault_compiler.program.kernel import ONE, ZERO, Bit
+
+_UNLESS_ZERO = attrgetter("literal")
 
 
 def equal(a: Word, b: Word) -> Bit:
     """w - 1 gates."""
-    return all_of(~(x ^ y) for x, y in pairs(a, b))
+    return ~any_of(xor_words(a, b))
 
 
 def less(a: Word, b: Word, or_equal: Bit = ZERO) -> Bit:
@@ -33,9 +36,8 @@ def full_add(a: Bit, b: Bit, c: Bit) -> tuple[Bit, Bit]:
     if b.literal < 2:
         b, c = c, b
     if c.literal < 2:
-        return a ^ b ^ c, (a | b) if c.literal else (a & b)
-    differs = a ^ c
-    return differs ^ b, differs.select(b, c)
+        return (~(a ^ b), a | b) if c.literal else (a ^ b, a & b)
+    return a.plus(b, c)
 
 
 def add(a: Word, b: Word, width: int | None = None, carry: Bit = ZERO) -> list[Bit]:
@@ -43,8 +45,7 @@ def add(a: Word, b: Word, width: int | None = None, carry: Bit = ZERO) -> list[B
     width = max(len(a), len(b)) + 1 if width is None else width
     addends = list(zip(resize(a, width), resize(b, width), strict=True))
     if style := prefix.style_of(chain(a, b)):
-        carries = prefix.carries(addends[:-1], carry, style)
-        return [x ^ y ^ carried for (x, y), carried in zip(addends, carries, strict=False)]
+        return prefix.add(addends, carry, style)
     result = []
     for x, y in addends:
         digit, carry = full_add(x, y, carry)
@@ -66,7 +67,7 @@ def negate_if(condition: Bit, a: Word) -> list[Bit]:
 
 def sum_columns(columns: Iterable[Word], width: int) -> list[Bit]:
     """Carry-save sum modulo 2**width, where each bit of column i weighs 2**i. About one gate an input bit."""
-    heaps = [[x for x in column if x.literal] for column in islice(chain(columns, repeat(())), width)]
+    heaps = [[*filter(_UNLESS_ZERO, column)] for column in islice(chain(columns, repeat(())), width)]
     if prefix.style_of(chain.from_iterable(heaps)):
         while any(len(heap) > 2 for heap in heaps):
             heaps = _halved(heaps)
@@ -75,16 +76,16 @@ def sum_columns(columns: Iterable[Word], width: int) -> list[Bit]:
     result: list[Bit] = []
     carries: list[Bit] = []
     for heap in heaps:
-        digit, carries = _count([*heap, *(x for x in carries if x.literal)])
+        digit, carries = _count([*heap, *filter(_UNLESS_ZERO, carries)])
         result.append(digit)
     return result
 
 
 def _count(heap: Word) -> tuple[Bit, list[Bit]]:
     """The parity of some bits, and a carry for each two of them. It takes one layer, as digits need no AND."""
-    first, *rest = resize(heap, len(heap) | 1)
-    digit, carries = first, []
-    for x, y in zip(rest[::2], rest[1::2], strict=True):
+    bits = iter((*heap, ZERO))
+    digit, carries = next(bits), []
+    for x, y in zip(bits, bits, strict=False):
         digit, carry = full_add(digit, x, y)
         carries.append(carry)
     return digit, carries
@@ -96,15 +97,14 @@ def _halved(heaps: list[list[Bit]]) -> list[list[Bit]]:
     for heap in heaps:
         spare = int(len(heap) % 2 == 0 and 2 + len(carries) <= height)
         digit, made = _count(heap[spare:])
-        lower.append([x for x in (*heap[:spare], digit, *carries) if x.literal])
+        lower.append([*filter(_UNLESS_ZERO, (*heap[:spare], digit, *carries))])
         carries = made
     return lower
 
 
 def sum_words(words: Iterable[Word], width: int) -> list[Bit]:
     """The sum of any number of words, modulo 2**width."""
-    rows = list(words)
-    return sum_columns(([row[i] for row in rows if i < len(row)] for i in range(width)), width)
+    return sum_columns(zip_longest(*words, fillvalue=ZERO), width)
 
 
 def multiply(a: Word, b: Word, width: int | None = None) -> list[Bit]:

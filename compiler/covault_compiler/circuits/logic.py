@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from operator import and_, or_, xor
 
 from covault_compiler.circuits.prefix import style_of, tree
@@ -15,7 +15,7 @@ Word = Sequence[Bit]
 
 def word(value: int, width: int) -> list[Bit]:
     """A constant, in two's complement if it is negative."""
-    return [ONE if value >> i & 1 else ZERO for i in range(width)]
+    return [ONE if digit == "1" else ZERO for digit in f"{value & (1 << width) - 1 | 1 << width:b}"[:0:-1]]
 
 
 def resize(a: Word, width: int) -> list[Bit]:
@@ -39,7 +39,9 @@ def all_of(bits: Iterable[Bit]) -> Bit:
 def any_of(bits: Iterable[Bit]) -> Bit:
     """The OR of the bits, at one gate for each after the first."""
     listed = list(bits)
-    return ~all_of(invert(listed)) if style_of(listed) else reduce(or_, listed, ZERO)
+    if not style_of(listed):
+        return reduce(or_, listed, ZERO)
+    return tree(or_, [bit for bit in listed if bit.literal])
 
 
 def parity(bits: Iterable[Bit]) -> Bit:
@@ -106,8 +108,15 @@ def encode(flags: Word, values: Sequence[int], width: int) -> list[Bit]:
     result = [ZERO] * width
     # The output bits share the few combinations of five flags, which saves a third of the XORs.
     for start in range(0, len(flags), 5):
-        few = list(zip(flags[start : start + 5], values[start : start + 5], strict=True))
-        result = [bit ^ parity(f for f, v in few if v >> i & 1) for i, bit in enumerate(result)]
+        few, constants = zip(
+            *zip(flags[start : start + 5], values[start : start + 5], strict=True), strict=True
+        )
+        columns = zip(*([v >> i & 1 for i in range(width)] for v in constants), strict=True)
+        sums: dict[tuple[int, ...], Bit] = {}
+        for i, column in enumerate(columns):
+            if column not in sums:
+                sums[column] = parity(compress(few, column))
+            result[i] ^= sums[column]
     return result
 
 

@@ -47,7 +47,7 @@ class Number:
     @staticmethod
     def of(bits: Word, offset: int = 0, low: int | None = None, high: int | None = None) -> Number:
         """`low` and `high` are promises. In a lane that breaks them the value is arbitrary."""
-        if all(bit.literal < 2 for bit in bits):
+        if not (bits and bits[0].literal > 1) and all(bit.literal < 2 for bit in bits):
             return Number.constant(offset + sum(bit.literal << i for i, bit in enumerate(bits)))
         top = offset + (1 << len(bits)) - 1
         low = offset if low is None else min(max(low, offset), top)

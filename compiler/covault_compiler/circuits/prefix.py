@@ -5,18 +5,16 @@ gates, in any grouping, so the runs can form a tree.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from operator import xor
+from typing import TypeVar
 
-from covault_compiler.program.kernel import ONE, Bit, Style
+from covault_compiler.program.kernel import ZERO, Bit, Style
 
 _T = TypeVar("_T")
 
 
-class Run(NamedTuple):
-    """Neighbouring bit positions of a sum or a comparison."""
-
-    decides: Bit
-    carry: Bit  # out of its top, if it decides
+Run = tuple[Bit, Bit]
+"""Neighbouring bit positions of a sum or a comparison: whether they pass a carry on, and else their own."""
 
 
 def style_of(bits: Iterable[Bit]) -> Style:
@@ -37,24 +35,28 @@ def tree(join: Callable[[_T, _T], _T], items: Sequence[_T]) -> _T:
 
 def last_carry(addends: Iterable[tuple[Bit, Bit]], carry: Bit) -> Bit:
     """Out of the top of a sum: under 2w gates, in log w layers."""
-    return tree(_join, _runs(addends, carry)).carry
+    return tree(_join, _runs(addends, carry))[1]
 
 
-def carries(addends: Iterable[tuple[Bit, Bit]], carry: Bit, style: Style) -> list[Bit]:
-    """Into each position of a sum, and out of its top.
+def add(addends: Sequence[tuple[Bit, Bit]], carry: Bit, style: Style) -> list[Bit]:
+    """The digits of a sum.
 
     A tree takes under 3w gates in 2 log w layers. A flat circuit takes under w log w gates in log w layers.
     """
-    return [run.carry for run in _prefixes(_runs(addends, carry), style)]
+    if not addends:
+        return []
+    runs, (x, y) = _runs(addends[:-1], carry), addends[-1]
+    carries = [carried for _, carried in _prefixes(runs, style)]
+    return [*map(xor, [differ for differ, _ in runs[1:]], carries), x ^ y ^ carries[-1]]
 
 
 def _runs(addends: Iterable[tuple[Bit, Bit]], carry: Bit) -> list[Run]:
     # Equal bits decide, and then either is the carry. A constant one lets gates fold away.
-    return [Run(ONE, carry), *(Run(~(x ^ y), x if x.literal < 2 else y) for x, y in addends)]
+    return [(ZERO, carry), *[(x ^ y, x if x.literal < 2 else y) for x, y in addends]]
 
 
 def _join(low: Run, high: Run) -> Run:
-    return Run(low.decides | high.decides, high.decides.select(high.carry, low.carry))
+    return low[0] & high[0], (~high[0]).select(high[1], low[1])
 
 
 def _prefixes(runs: Sequence[Run], style: Style) -> list[Run]:

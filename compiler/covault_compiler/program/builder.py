@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import accumulate, compress, filterfalse, groupby, pairwise
+from functools import cache, lru_cache
+from itertools import accumulate, chain, compress, count, filterfalse, groupby, pairwise
 from operator import itemgetter
 
 from covault_compiler.program import hoisting
@@ -20,7 +21,7 @@ from covault_compiler.program.instructions import (
     Program,
     pick,
 )
-from covault_compiler.program.kernel import ONE, ZERO, Bit, Circuit, Kernel, charge, constant
+from covault_compiler.program.kernel import ONE, ZERO, Bit, Circuit, Kernel, charge
 from covault_compiler.program.lanes import Lanes
 from covault_compiler.program.tracing import (
     CONSTANT_CHANGED,
@@ -35,7 +36,7 @@ _PLANE = itemgetter(1)  # of a port's entry
 _OPERANDS_PER_WIRE = 4  # so many take as long to place as a wire takes to trace
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one takes thrice as long to make
 class Register:
     """A view of planes, least significant first. Indexing picks planes; `Builder.take` picks lanes."""
 
@@ -60,7 +61,9 @@ class Register:
 
     def resized(self, width: int) -> Register:
         """Cut, or extended with zeros."""
-        return Register((self.planes + (0,) * width)[:width], self.view)
+        return (
+            self if width == len(self.planes) else Register((self.planes + (0,) * width)[:width], self.view)
+        )
 
     def split(self, *widths: int) -> list[Register]:
         """Consecutive groups of planes."""
@@ -152,7 +155,7 @@ class Builder:
 
         A function object is traced once for each shape of its inputs, so define it outside loops.
         """
-        lanes = next((r.lanes for r in registers if r.lanes != 1), 1)
+        lanes = next((r.view.length for r in registers if r.view.length != 1), 1)
         arguments = [(r.planes, _spread(r, lanes)) for r in registers]
         return self._emit(*trace_map(function, arguments, self.model), lanes)
 
@@ -170,11 +173,8 @@ class Builder:
     def take(self, register: Register, lanes: Lanes) -> Register:
         """Picks lanes, for free. The result shares planes with `register`, unless both patterns have
         several axes: then it is a copy."""
-        if lanes.length:
-            low, high = lanes.extent()
-            if low < 0 or high >= register.lanes:
-                raise ValueError("a lane pattern leaves its register")
-        view = lanes.within(register.view)
+        # Each column is taken in the same ways. Tables are too large to keep.
+        view = (_taken if lanes.axes and register.view.axes else _taken.__wrapped__)(lanes, register.view)
         return Register(register.planes, view) if view else Register(self.copy(register).planes, lanes)
 
     def copy(self, register: Register, constants: bool = True) -> Register:
@@ -192,7 +192,11 @@ class Builder:
         first = registers[0].planes
         if any(r.width != len(first) for r in registers):
             raise ValueError("registers of different widths cannot be put end to end")
-        fixed = [i for i, plane in enumerate(first) if plane < 2] if constants else []
+        fixed = (
+            [i for i, plane in enumerate(first) if plane < 2]
+            if constants and min(first, default=2) < 2
+            else []
+        )
         fixed = [i for i in fixed if all(r.planes[i] == first[i] for r in registers)]
         fresh = list(self.blank(lanes, len(first) - len(fixed)).planes)
         for i in fixed:
@@ -216,9 +220,9 @@ class Builder:
 
     def join(self, *registers: Register) -> Register:
         """The planes of each register in turn, over the same lanes."""
-        views = {r.view for r in registers if any(plane > 1 for plane in r.planes)} or {registers[0].view}
+        views = {r.view for r in registers if max(r.planes, default=0) > 1} or {registers[0].view}
         if len(views) == 1 and len({r.lanes for r in registers}) == 1:
-            return Register(sum((r.planes for r in registers), ()), views.pop())
+            return Register(tuple(chain.from_iterable(r.planes for r in registers)), views.pop())
         return self.map(_joined, *registers)[0]
 
     def write(self, target: Register, source: Register) -> None:
@@ -283,7 +287,9 @@ class Builder:
             instructions.append(step)
 
         def used(port: Port) -> Port:
-            return Port(port.lanes, tuple(entry for entry in port.planes if entry[1] in live))
+            return Port(
+                port.lanes, tuple(compress(port.planes, map(live.__contains__, map(_PLANE, port.planes))))
+            )
 
         return Program(
             tuple(self._plane_lanes),
@@ -339,12 +345,21 @@ def _part(step: Instruction, needed: tuple[int, ...]) -> Instruction:
     return step._replace(planes=pick(step.planes, places), targets=targets)
 
 
+@lru_cache(maxsize=4096)
+def _taken(lanes: Lanes, outer: Lanes) -> Lanes | None:
+    if lanes.length:
+        low, high = lanes.extent()
+        if low < 0 or high >= outer.length:
+            raise ValueError("a lane pattern leaves its register")
+    return lanes.within(outer)
+
+
 def _port(register: Register) -> Port:
     return Port(register.lanes, tuple(enumerate(register.planes)))
 
 
 def _spread(register: Register, lanes: int) -> Lanes:
-    if register.lanes == lanes:
+    if register.view.length == lanes:
         return register.view
     if register.lanes != 1:
         raise ValueError(f"a register of {register.lanes} lanes in a step of {lanes}")
@@ -367,5 +382,7 @@ def _joined(*parts: list[Bit]) -> list[list[Bit]]:
 
 @cache
 def _mover(shape: tuple[int, ...]) -> Kernel:
-    circuit = Circuit()
-    return circuit.kernel([circuit.input() if kind > 1 else constant(kind) for kind in shape])[0]
+    inputs = count(2, 2)
+    return Kernel(
+        shape.count(2), array("I"), tuple([next(inputs) if kind > 1 else kind for kind in shape]), 0
+    )

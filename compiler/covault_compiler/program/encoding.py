@@ -32,6 +32,7 @@ from covault_compiler.program.instructions import (
     Operands,
     Port,
     Program,
+    pick,
 )
 from covault_compiler.program.kernel import Kernel
 
@@ -98,7 +99,8 @@ def allocate(program: Program) -> tuple[dict[int, int], int]:
     steps = [(step.reads.planes, step.writes.planes) for step in program.instructions]
     used, endings = set(leaving), list[list[int]]()
     for reads, writes in reversed(steps):
-        endings.append(sorted({*filterfalse(used.__contains__, reads + writes)}))
+        planes = reads if reads == writes else reads + writes
+        endings.append([] if used.issuperset(planes) else sorted(set(planes) - used))
         used.update(endings[-1])
     heap, addresses, lanes_of = _Heap(), dict[int, int](), program.plane_lanes.__getitem__
 
@@ -109,15 +111,17 @@ def allocate(program: Program) -> tuple[dict[int, int], int]:
 
     def release(planes: Iterable[int]) -> None:
         for lanes, group in groupby(planes, lanes_of):
-            size, starts = _room(lanes), sorted(map(addresses.__getitem__, group))
+            size, starts = _room(lanes), sorted(pick(addresses, list(group)))
             whole = starts[-1] - starts[0] == size * (len(starts) - 1)
             breaks = [] if whole else [i for i, (a, b) in enumerate(pairwise(starts), 1) if b - a != size]
             for first, end in pairwise([0, *breaks, len(starts)]):
                 heap.release(starts[first], size * (end - first))
 
     claim(plane for port in entering for _, plane in port.planes)
+    written: tuple[int, ...] = ()
     for (_, writes), ending in zip(steps, reversed(endings), strict=True):
-        claim(writes)
+        if writes != written:  # the layers of a network write the same planes
+            claim(written := writes)
         release(ending)
     claim(sorted(leaving))  # planes of no lanes are never written
     return addresses, heap.top
@@ -232,12 +236,12 @@ def _gate_code(instructions: Sequence[Apply], addresses: Mapping[int, int], cell
 
 
 def _operands(operands: Operands, addresses: Mapping[int, int]) -> list[int]:
-    words, first = [0], 0
+    words, first, placed = [0], 0, pick(addresses, operands.planes)
     for view, alike in groupby(operands.views):
         count = len(list(alike))
         axes = [word & 0xFFFFFFFF for axis in view.axes for word in axis]
         words += (len(view.axes), view.start, *axes, count) if axes else (0, *view.table, count)
-        words += map(addresses.__getitem__, operands.planes[first : first + count])
+        words += placed[first : first + count]
         words[0] += 1
         first += count
     return words

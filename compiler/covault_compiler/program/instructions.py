@@ -5,7 +5,7 @@ A *plane* holds one bit for each of its lanes. Planes 0 and 1 are the constants.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
@@ -19,7 +19,7 @@ NOWHERE = 0xFFFFFFFF  # in place of a plane that nothing needs
 _T = TypeVar("_T")
 
 
-def pick(items: Sequence[_T], places: Sequence[int]) -> tuple[_T, ...]:
+def pick(items: Sequence[_T] | Mapping[int, _T], places: Sequence[int]) -> tuple[_T, ...]:
     """The items at these places, in that order."""
     if len(places) < 2:
         return tuple(map(items.__getitem__, places))

@@ -122,6 +122,8 @@ class Bit:
     def select(self, yes: Bit, no: Bit) -> Bit:
         """`no ^ (self & (yes ^ no))`. Most gates come in this form, so it makes no `Bit` for the inner two."""
         c, y, n = self.literal, yes.literal, no.literal
+        if not n:
+            return self & yes
         if c < 2 or y < 2 or n < 2 or (differ := y ^ n) < 2:
             return no ^ (self & (yes ^ no))
         bit = Bit()
@@ -132,6 +134,34 @@ class Bit:
             return no ^ (self & (yes ^ no))
         bit.literal = wires[x * _RADIX + wire if x > wire else wire * _RADIX + x] + (n & 1)
         return bit
+
+    def plus(self, other: Bit, carry: Bit) -> tuple[Bit, Bit]:
+        """A full adder's sum and carry, as its last lines say. The others trace the same five gates, but sooner."""
+        a, b, c = self.literal, other.literal, carry.literal
+        p, q, r = a & _WIRE, b & _WIRE, c & _WIRE
+        if p and q and r and p != r != q:
+            circuit = self.circuit
+            wires = circuit.wires
+            x = wires[p * _RADIX + r if p > r else r * _RADIX + p]
+            if x != q:
+                digit = wires[x * _RADIX + q if x > q else q * _RADIX + x]
+                y = wires[q * _RADIX + r if q > r else r * _RADIX + q]
+                if x != y:
+                    if c != r:
+                        a, b = a ^ 1, b ^ 1
+                    if a & 1:
+                        x += 1
+                    if b & 1:
+                        y += 1
+                    if (x := wires[x * _RADIX + y if x < y else y * _RADIX + x]) != r:
+                        x = wires[x * _RADIX + r if x > r else r * _RADIX + x]
+                        low, high = Bit(), Bit()
+                        low.circuit = high.circuit = circuit
+                        low.literal = digit + 1 if (a ^ b ^ c) & 1 else digit
+                        high.literal = x if c == r else x + 1
+                        return low, high
+        differs = self ^ carry
+        return differs ^ other, differs.select(other, carry)
 
     def __bool__(self) -> bool:
         raise TypeError("a wire has no value at compile time; compare it with `is ZERO` or `is ONE`")

@@ -1,6 +1,7 @@
 """Estimates of the algorithms that shuffle, for a protocol that can."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import log2
 from operator import add
 from typing import Self
@@ -17,6 +18,7 @@ _LEVELS = 6, 6, 9.3, 10.8, 14.8, 18.4, 23.4, 34.3, 42, 50
 _MORE_IN_LISTS = (2, 4, 6, 8, 10, 16, 20), (-0.75, -0.91, -0.69, -0.35, -0.09, 0.58, 0.9)
 
 
+@lru_cache(maxsize=4096)
 def sort_comparisons(rows: int, first: int, lists: int = 1) -> float:
     """That quicksort makes for each row, on average, to find so many first rows in order or to sort the lists."""
     length = rows // lists
@@ -29,6 +31,7 @@ def sort_comparisons(rows: int, first: int, lists: int = 1) -> float:
     return log2(rows) + float(np.interp(log2(rows), _LOG_ROWS, _MORE_COMPARISONS))
 
 
+@lru_cache(maxsize=4096)
 def sort_levels(rows: int, first: int, lists: int = 1) -> int:
     """That those comparisons take, one after another, on average."""
     if _takes_one_level(rows // lists, lists):

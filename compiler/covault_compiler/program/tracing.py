@@ -4,6 +4,7 @@ A row can have thousands of planes, so what is done on every call leaves the loo
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from itertools import chain, count, filterfalse, groupby
 from math import inf
 from operator import attrgetter
@@ -12,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from covault_compiler.errors import SqlError
 from covault_compiler.program.cost_model import CostModel
-from covault_compiler.program.instructions import Operands
+from covault_compiler.program.instructions import Operands, pick
 from covault_compiler.program.kernel import MAX_WIRES, ONE, ZERO, Bit, Circuit, Kernel, Style, limited_tracing
 from covault_compiler.program.lanes import Lanes
 
@@ -45,8 +46,8 @@ class _Update(NamedTuple):
 
 
 _Made = TypeVar("_Made", Traced, _Update)
-_MAPS: WeakKeyDictionary[LaneFunction, dict[object, Traced]] = WeakKeyDictionary()
-_UPDATES: WeakKeyDictionary[LaneFunction, dict[object, _Update]] = WeakKeyDictionary()
+_MAPS: WeakKeyDictionary[LaneFunction, dict[object, dict[object, Traced]]] = WeakKeyDictionary()
+_UPDATES: WeakKeyDictionary[LaneFunction, dict[object, dict[Style, _Update]]] = WeakKeyDictionary()
 
 
 def require_moderate_row(bits: int) -> None:
@@ -70,7 +71,7 @@ def trace(
     outputs = dict(zip(chain.from_iterable(literals), chain.from_iterable(results), strict=True))
     made = list(filterfalse(known.__contains__, outputs))
     known.update(zip(made, count(2)))
-    places = tuple([tuple(map(known.__getitem__, result)) for result in literals])
+    places = tuple([pick(known, result) for result in literals])
     return Traced(*circuit.kernel(list(map(outputs.__getitem__, made))), places)
 
 
@@ -83,20 +84,23 @@ def quickest(traced: Callable[[Style], _Made], lanes: int, model: CostModel) -> 
     if not model.layer_gates or (wires := len(best.kernel.gates) // 2) > _MOST_RESTYLED:
         return best
 
-    def weight(made: _Made) -> float:
-        gates = lanes * made.kernel.and_gates
-        return gates + model.delay(gates, made.kernel.and_depth)
-
+    least = None
     for style in (Style.TREE, Style.FLAT):
-        waiting = (weight(best) - lanes * best.kernel.and_gates) * model.gate_time
-        if best.kernel.and_depth <= _FEW_LAYERS or waiting < wires * _WIRE_SECONDS:
+        if best.kernel.and_depth <= _FEW_LAYERS:
             break
-        with limited_tracing(inf):  # the link must not decide whether a query is refused
-            other = traced(style)
-        if weight(other) >= weight(best):
+        least = least or _weight(best.kernel, lanes, model)
+        if (least - lanes * best.kernel.and_gates) * model.gate_time < wires * _WIRE_SECONDS:
             break
-        best = other
+        other = traced(style)
+        if (weight := _weight(other.kernel, lanes, model)) >= least:
+            break
+        best, least = other, weight
     return best
+
+
+def _weight(kernel: Kernel, lanes: int, model: CostModel) -> float:
+    gates = lanes * kernel.and_gates
+    return gates + model.delay(gates, kernel.and_depth)
 
 
 def trace_map(
@@ -104,13 +108,18 @@ def trace_map(
 ) -> tuple[Traced, Operands]:
     """The trace, and the inputs that it is offered."""
     shape, inputs = _numbered(arguments)
-    known, prefixes = _MAPS.setdefault(function, {}), tuple(view.is_prefix for _, view in arguments)
+    known = _MAPS.setdefault(function, {}).setdefault(shape, {})
 
     def traced(style: Style) -> Traced:
-        if (key := (shape, prefixes, style)) not in known:
-            circuit, bits, results = _called(function, shape, len(inputs), style)
-            known[key] = trace(circuit, bits[2:], inputs.views, results)
-        return known[key]
+        if made := known.get(style):
+            return made
+        # Only a result that is an input unchanged depends on how the inputs are read.
+        if (key := (style, *[view.is_prefix for _, view in arguments])) in known:
+            return known[key]
+        circuit, bits, results = _called(function, shape, len(inputs), style)
+        passes = not set(map(_LITERAL, bits[2:])).isdisjoint(map(_LITERAL, chain.from_iterable(results)))
+        made = known[key if passes else style] = trace(circuit, bits[2:], inputs.views, results)
+        return made
 
     return quickest(traced, arguments[0][1].length if arguments else 1, model), inputs
 
@@ -120,11 +129,11 @@ def trace_update(
 ) -> tuple[Kernel, Operands, Operands]:
     """A kernel that writes its results over the first arguments, with what it reads and what it changes."""
     shape, inputs = _numbered(arguments)
-    known = _UPDATES.setdefault(function, {})
+    known = _UPDATES.setdefault(function, {}).setdefault((shape, targets), {})
 
     def traced(style: Style) -> _Update:
-        if (key := (shape, targets, style)) in known:
-            return known[key]
+        if style in known:
+            return known[style]
         circuit, bits, results = _called(function, shape, len(inputs), style)
         require_moderate_row(sum(map(len, results)))
         changes = [
@@ -136,8 +145,8 @@ def trace_update(
         if any(place < 0 for place, _ in changes):
             raise ValueError(CONSTANT_CHANGED)
         kernel, reads = circuit.kernel([bit for _, bit in changes])
-        known[key] = _Update(kernel, reads, tuple(place for place, _ in changes))
-        return known[key]
+        known[style] = _Update(kernel, reads, tuple(place for place, _ in changes))
+        return known[style]
 
     kernel, reads, writes = quickest(traced, arguments[0][1].length, model)
     return kernel, inputs.only(reads), inputs.pick(writes)
@@ -166,13 +175,16 @@ def _numbered(arguments: Sequence[_Argument]) -> tuple[_Shape, Operands]:
         numbers.update(zip(fresh, count(first)))
         inputs += fresh
         views += [view] * len(fresh)
-        shape.append(tuple(map(numbers.__getitem__, planes)))
+        shape.append(pick(numbers, planes))
     return tuple(shape), Operands(tuple(inputs), tuple(views))
 
 
 def _called(
     function: LaneFunction, shape: _Shape, inputs: int, style: Style
 ) -> tuple[Circuit, list[Bit], Sequence[Sequence[Bit]]]:
-    circuit = Circuit(style)
-    bits = [ZERO, ONE, *circuit.inputs(inputs)]
-    return circuit, bits, function(*(list(map(bits.__getitem__, numbers)) for numbers in shape))
+    with (
+        limited_tracing(inf) if style else nullcontext()
+    ):  # the link must not decide whether a query is refused
+        circuit = Circuit(style)
+        bits = [ZERO, ONE, *circuit.inputs(inputs)]
+        return circuit, bits, function(*[list(pick(bits, numbers)) for numbers in shape])

@@ -12,7 +12,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Protocol
 
-from covault_compiler.circuits.evaluate import evaluate, shape_of
+from covault_compiler.circuits.evaluate import Evaluator, shape_of
 from covault_compiler.circuits.keys import OrderedBits, key_shape
 from covault_compiler.circuits.ranges import narrow, narrowed_shapes
 from covault_compiler.circuits.values import Shape, Value
@@ -161,11 +161,15 @@ class Relation:
     def reads(self, expressions: Iterable[Expr]) -> list[Ref]:
         """The base's columns that these expressions use, in the base's order."""
         used = frozenset[Ref]().union(*map(refs, expressions))
-        return [ref for ref in self.base.shapes if ref in used]
+        return sorted(filter(self._places.__contains__, used), key=self._places.__getitem__)
+
+    @cached_property
+    def _places(self) -> dict[Ref, int]:
+        return {ref: place for place, ref in enumerate(self.base.shapes)}
 
     def varying(self, expressions: Iterable[Expr]) -> tuple[Expr, ...]:
         """Those that can differ between rows, once each."""
-        return tuple(dict.fromkeys(e for e in expressions if self.reads([e])))
+        return tuple(dict.fromkeys(e for e in expressions if not self._places.keys().isdisjoint(refs(e))))
 
     def promising(self, most: int, alarm: str) -> Relation:
         """With a bound that the circuit checks, raising this alarm if there are more rows."""
@@ -235,12 +239,12 @@ def _kernel(
 ) -> LaneFunction:
     def kernel(present: list[Bit], *columns: list[Bit]) -> list[list[Bit]]:
         values = {ref: shape.unpack(bits) for (ref, shape, _), bits in zip(inputs, columns, strict=True)}
-        valid, *passed = (present[0] & evaluate(condition, values).true for condition in conditions)
-        values |= {ref: narrow(values[ref], tight) for ref, shape, tight in inputs if tight != shape}
+        evaluate = Evaluator(values)
+        valid, *passed = (present[0] & evaluate(condition).true for condition in conditions)
+        if narrowed := {ref: narrow(values[ref], tight) for ref, shape, tight in inputs if tight != shape}:
+            evaluate = Evaluator(values | narrowed)
         results = [
-            present
-            if isinstance(wire, Present)
-            else wire.encode([evaluate(e, values) for e in wire.inputs], valid)
+            present if isinstance(wire, Present) else wire.encode(list(map(evaluate, wire.inputs)), valid)
             for wire in wires
         ]
         return [*results, *([bit] for bit in passed)]
@@ -252,5 +256,5 @@ def _kernel(
 def _gates(expressions: tuple[Expr, ...], shapes: tuple[tuple[Ref, Shape], ...]) -> int:
     circuit = Circuit()
     values = {ref: shape.unpack(circuit.inputs(shape.width)) for ref, shape in shapes}
-    results = [evaluate(e, values) for e in expressions]
+    results = list(map(Evaluator(values), expressions))
     return circuit.kernel([bit for value in results for bit in value.shape.pack(value)])[0].and_gates

@@ -44,6 +44,11 @@ class Keyed:
             end -= key.width
         return values
 
+    def decode_one(self, bits: Sequence[Bit], place: int) -> Value:
+        """The value of the key at this place."""
+        start = sum(key.width for key in self.keys[place + 1 :])
+        return self.keys[place].decode(bits[start : start + self.keys[place].width])
+
 
 @dataclass(frozen=True)
 class Sortable(Keyed):
@@ -227,7 +232,7 @@ def _picked(relation: Relation, call: AggregateCall, inhabited: bool) -> Measure
     best = Candidate(call.filter, Keyed(inputs, tuple(keys)))
 
     def winner(totals: Mapping[State, list[Bit]]) -> Value:
-        value = best.keyed.decode(totals[best])[inputs.index(call.args[0])]
+        value = best.keyed.decode_one(totals[best], inputs.index(call.args[0]))
         return value.null_if(ZERO if inhabited else ~totals[best][-1])
 
     return Measure((best,), winner)

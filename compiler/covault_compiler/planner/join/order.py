@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -101,6 +101,7 @@ class _Block:
         self.shape = cache(self._shape)
         self.payload = cache(self._payload)
         self.fanout = cache(self._fanout)
+        self.estimates = cache(partial(costs.inner, self.relations[0].context.schedule))
 
     def best(self) -> _Plan:
         count = len(self.relations)
@@ -152,16 +153,14 @@ class _Block:
 
     def _join(self, a: _Plan, b: _Plan) -> _Plan:
         shared = self.present(a.tables) & self.present(b.tables)
-        options, schedule = [], self.relations[0].context.schedule
+        options = []
         for keys in dict.fromkeys(self._join_keys(x, y, shared) for x, y in ((a, b), (b, a))):
             key = sum(max(1, *(self.shape(c, p.tables).width for p in (a, b))) for c in keys)
             residual = sum(self.shape(c, a.tables).width for c in shared.difference(keys))
             residual += 32 * len(self._residuals(a.tables, b.tables))
             left, right = (self._side(plan, keys) for plan in (a, b))
             most = self.most if a.tables | b.tables == self.all else None
-            for name, (gates, lanes, flipped) in costs.inner(
-                schedule, left, right, key, residual, most
-            ).items():
+            for name, (gates, lanes, flipped) in self.estimates(left, right, key, residual, most).items():
                 stream, other = (b, left) if flipped else (a, right)
                 stays = name != "merge" and other.fanout == 1
                 order = stream.order if stays else keys if name == "merge" else ()
@@ -233,7 +232,12 @@ class _Block:
     def _width(self, tables: int, keys: tuple[int, ...]) -> int:
         open_classes = self.present(tables) & self.present(self.all ^ tables)
         read = self.needed.union(*(reads(part) for some, part in self.residuals if some & ~tables))
-        own = sum(self.payload(t, read, open_classes) for t in _each(tables))
+        own = sum(
+            self.payload(
+                t, read.intersection(self.relations[t].columns), open_classes.intersection(self.members[t])
+            )
+            for t in _each(tables)
+        )
         return own + sum(self.shape(c, tables).width for c in open_classes.difference(keys))
 
     def _payload(self, table: int, read: frozenset[Ref], classes: frozenset[int]) -> int:

@@ -82,7 +82,8 @@ def _checker(table: Table) -> LaneFunction:
 
 def _faulty(column: Column, row: Word, start: int) -> Bit:
     code = row[start : start + column.width]
-    fault = less(word(column.high - column.low, column.width), code)
+    most = column.high - column.low
+    fault = ZERO if most.bit_count() == column.width else less(word(most, column.width), code)
     if column.nullable:
         fault |= row[start + column.width] & any_of(code)
     if column.type.kind is not Kind.VARCHAR:
