@@ -39,7 +39,10 @@ def with_mac_check(code: bytes, cells: int, reveals: tuple[Port, ...], segments:
     for lanes, at in ((port.lanes, at) for port in reveals if port.lanes for _, at in port.planes):
         ((_, target),), source = program.loads[1].planes, -1 - len(moves)
         addresses[source] = at
-        reads, writes = Operands.through(Lanes(lanes), source), Operands.through(Lanes(lanes, lane), target)
+        reads, writes = (
+            Operands.through(Lanes(lanes), (source,)),
+            Operands.through(Lanes(lanes, lane), (target,)),
+        )
         moves.append(Apply(copy, lanes, reads, writes))
         lane += lanes
     return Checked(

@@ -19,7 +19,9 @@ from tests.engine.example import run_on_bytes
 def gather(view, cells):
     circuit = Circuit()
     kernel, _ = circuit.kernel([circuit.input()])
-    step = Apply(kernel, view.length, Operands.through(view, 2), Operands.through(Lanes(view.length), 3))
+    step = Apply(
+        kernel, view.length, Operands.through(view, (2,)), Operands.through(Lanes(view.length), (3,))
+    )
     return encode([step], {2: view.length, 3: 0}, view.length + cells)
 
 
@@ -58,7 +60,9 @@ def test_a_wide_kernel_reads_every_plane_before_it_overwrites_it(generator, lane
     outputs, expected = zip(*generator.choices(wires, k=width), strict=True)
     kernel, read = circuit.kernel(outputs)
     written = range(width) if in_place else range(width, 2 * width)
-    step = Apply(kernel, lanes, *(Operands.through(Lanes(lanes), *planes) for planes in (read, written)))
+    step = Apply(
+        kernel, lanes, *(Operands.through(Lanes(lanes), tuple(planes)) for planes in (read, written))
+    )
     code = encode([step], {plane: plane * lanes for plane in range(2 * width)}, memory.size)
     run_on_bytes(code, memory)
     assert (memory[written] == expected).all()

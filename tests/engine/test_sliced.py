@@ -51,7 +51,7 @@ def test_every_route_reads_and_writes_its_lanes_and_no_others(path, length):
         view = view._replace(start=-int(positions(view).min()))
         at, other = int(generator.choice([0, 8, 32, 37, 63])), positions(view).max() + 70
         before = generator.integers(0, 2, other + length + 9, np.uint8)
-        operands = [Operands.through(view, 2), Operands.through(Lanes(length), 3)]
+        operands = [Operands.through(view, (2,)), Operands.through(Lanes(length), (3,))]
         cells = [at + positions(view), other + np.arange(length)]
         for source, target in [(0, 1), (1, 0)][: 1 + writable]:
             step = Apply(mover, length, operands[source], operands[target])

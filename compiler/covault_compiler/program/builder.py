@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import accumulate, chain, compress, count, filterfalse, groupby, pairwise
+from itertools import accumulate, chain, compress, count, filterfalse, pairwise
 from operator import itemgetter
 
 from covault_compiler.program import hoisting
@@ -78,7 +78,7 @@ class Step:
         self._circuit = Circuit()
         self._inputs: list[Bit] = []
         self._planes: list[int] = []
-        self._views: list[Lanes] = []
+        self._runs: list[tuple[Lanes, int]] = []
         self._bits: dict[Lanes, dict[int, Bit]] = {}
 
     def read(self, register: Register) -> list[Bit]:
@@ -90,13 +90,13 @@ class Step:
         bits.update(zip(planes, inputs, strict=True))
         self._inputs += inputs
         self._planes += planes
-        self._views += [view] * len(planes)
+        self._runs.append((view, len(planes)))
         return list(map(bits.__getitem__, register.planes))
 
     def finish(self, *results: Sequence[Bit]) -> list[Register]:
         """Emits the instruction, and gives a register for each result."""
-        traced = trace(self._circuit, self._inputs, self._views, results)
-        return self._builder._emit(traced, Operands(tuple(self._planes), tuple(self._views)), self._lanes)
+        offered = Operands.of(tuple(self._planes), self._runs)
+        return self._builder._emit(trace(self._circuit, self._inputs, offered, results), offered, self._lanes)
 
 
 class Builder:
@@ -237,8 +237,8 @@ class Builder:
         if min(moved, default=2) < 2:
             shape = tuple([plane if plane < 2 else 2 for plane in moved])
             moved = tuple(compress(moved, map((2).__eq__, shape)))
-        reads = Operands.through(_spread(source, target.lanes), *moved)
-        self._append(_mover(shape), target.lanes, reads, Operands.through(target.view, *to))
+        reads = Operands.through(_spread(source, target.lanes), moved)
+        self._append(_mover(shape), target.lanes, reads, Operands.through(target.view, to))
 
     def arrange(
         self,
@@ -317,9 +317,9 @@ class Builder:
         if broadcast and (parts := hoisting.split(kernel, broadcast)):
             made = self.blank(1, len(parts.once.outputs))
             once = reads.only(parts.once_reads)
-            single = Operands(once.planes, tuple(Lanes(1, view.start) for view in once.views))
-            self._append(parts.once, 1, single, Operands.through(made.view, *made.planes))
-            offered = reads + Operands.through(_spread(made, lanes), *made.planes)
+            single = Operands.of(once.planes, ((Lanes(1, view.start), planes) for view, planes in once.runs))
+            self._append(parts.once, 1, single, Operands.through(made.view, made.planes))
+            offered = reads + Operands.through(_spread(made, lanes), made.planes)
             kernel, reads = parts.each, offered.only(parts.each_reads)
         if lanes and writes.planes:
             charge((len(reads.planes) + len(writes.planes)) // _OPERANDS_PER_WIRE)
@@ -328,7 +328,7 @@ class Builder:
     def _emit(self, traced: Traced, inputs: Operands, lanes: int) -> list[Register]:
         made = self.blank(lanes, len(traced.kernel.outputs))
         self._append(
-            traced.kernel, lanes, inputs.only(traced.reads), Operands.through(made.view, *made.planes)
+            traced.kernel, lanes, inputs.only(traced.reads), Operands.through(made.view, made.planes)
         )
         planes = (0, 1, *made.planes, *inputs.planes[::-1])  # so that ~i picks input i
         return [Register(pick(planes, result), made.view) for result in traced.results]
@@ -368,11 +368,11 @@ def _spread(register: Register, lanes: int) -> Lanes:
 
 def _broadcast(reads: Operands) -> tuple[bool, ...]:
     """Whether each is one lane for all. Empty if none is."""
-    if not any(view.is_broadcast for view, _ in groupby(reads.views)):
+    if not any(view.is_broadcast for view, _ in reads.runs):
         return ()
     flags: list[bool] = []
-    for view, alike in groupby(reads.views):
-        flags += [view.is_broadcast] * len(list(alike))
+    for view, planes in reads.runs:
+        flags += [view.is_broadcast] * planes
     return tuple(flags)
 
 

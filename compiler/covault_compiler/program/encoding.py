@@ -20,6 +20,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import filterfalse, groupby, pairwise
 from operator import lt
 from weakref import WeakKeyDictionary
@@ -29,7 +30,6 @@ from covault_compiler.program.instructions import (
     Apply,
     Arrange,
     Instruction,
-    Operands,
     Port,
     Program,
     pick,
@@ -226,25 +226,26 @@ class _Reader:
 def _gate_code(instructions: Sequence[Apply], addresses: Mapping[int, int], cells: int) -> bytes:
     """A header, each distinct kernel once, and then the instructions."""
     kernels: dict[Kernel, int] = {}
-    body = [len(instructions)]
+    placed: dict[tuple[int, ...], array[int]] = {}  # the layers of a network name the same planes
+    body = array("I", [len(instructions)])
     for step in instructions:
-        body += (kernels.setdefault(step.kernel, len(kernels)), step.length)
-        body += _operands(step.reads, addresses)
-        body += _operands(step.writes, addresses)
-    parts = [array("I", (VERSION, cells, len(kernels))), *(k.encoded for k in kernels), array("I", body)]
-    return b"".join(part.tobytes() for part in parts)
+        body.extend((kernels.setdefault(step.kernel, len(kernels)), step.length))
+        for operands in (step.reads, step.writes):
+            if (places := placed.get(operands.planes)) is None:
+                places = placed[operands.planes] = array("I", pick(addresses, operands.planes))
+            body.append(len(operands.runs))
+            first = 0
+            for view, count in operands.runs:
+                body += _pattern(view.start, view.axes) if view.axes else array("I", (0, *view.table))
+                body.append(count)
+                body += places[first : first + count]
+                first += count
+    return b"".join([array("I", (VERSION, cells, len(kernels))), *(k.encoded for k in kernels), body])
 
 
-def _operands(operands: Operands, addresses: Mapping[int, int]) -> list[int]:
-    words, first, placed = [0], 0, pick(addresses, operands.planes)
-    for view, alike in groupby(operands.views):
-        count = len(list(alike))
-        axes = [word & 0xFFFFFFFF for axis in view.axes for word in axis]
-        words += (len(view.axes), view.start, *axes, count) if axes else (0, *view.table, count)
-        words += placed[first : first + count]
-        words[0] += 1
-        first += count
-    return words
+@lru_cache(maxsize=4096)
+def _pattern(start: int, axes: tuple[tuple[int, int], ...]) -> "array[int]":
+    return array("I", (len(axes), start, *(word & 0xFFFFFFFF for axis in axes for word in axis)))
 
 
 def _room(lanes: int) -> int:

@@ -5,9 +5,11 @@ A *plane* holds one bit for each of its lanes. Planes 0 and 1 are the constants.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, repeat, starmap
 from operator import itemgetter
 from typing import NamedTuple, TypeVar, cast
 
@@ -31,29 +33,41 @@ class Operands:
     """Planes, and which lanes of each. A program can name millions, so no object is made for each pair."""
 
     planes: tuple[int, ...] = ()
-    views: tuple[Lanes, ...] = ()
+    runs: tuple[tuple[Lanes, int], ...] = ()  # a view, and how many of the next planes have it
 
     @staticmethod
-    def through(view: Lanes, *planes: int) -> Operands:
+    def of(planes: tuple[int, ...], runs: Iterable[tuple[Lanes, int]]) -> Operands:
+        """Leaves out empty runs, and joins neighbours that have one view."""
+        joined: list[tuple[Lanes, int]] = []
+        for view, count in runs:
+            if count:
+                joined.append((view, count + joined.pop()[1] if joined and joined[-1][0] == view else count))
+        return Operands(planes, tuple(joined))
+
+    @staticmethod
+    def through(view: Lanes, planes: tuple[int, ...]) -> Operands:
         """The same lanes of each plane."""
-        return Operands(planes, (view,) * len(planes))
+        return Operands(planes, ((view, len(planes)),) if planes else ())
 
     def __len__(self) -> int:
         return len(self.planes)
 
     def __iter__(self) -> Iterator[tuple[int, Lanes]]:
-        return zip(self.planes, self.views, strict=True)
+        return zip(self.planes, chain.from_iterable(starmap(repeat, self.runs)), strict=True)
 
     def __add__(self, other: Operands) -> Operands:
-        return Operands(self.planes + other.planes, self.views + other.views)
-
-    def pick(self, places: Sequence[int]) -> Operands:
-        """Those at these places, in that order."""
-        return Operands(pick(self.planes, places), pick(self.views, places))
+        return Operands.of(self.planes + other.planes, self.runs + other.runs)
 
     def only(self, places: Sequence[int]) -> Operands:
-        """Like `pick`, for places that ascend. They are usually all."""
-        return self if len(places) == len(self.planes) else self.pick(places)
+        """Those at these places, which ascend."""
+        if len(places) == len(self.planes):
+            return self
+        runs, end, before = [], 0, 0
+        for view, count in self.runs:
+            end += count
+            runs.append((view, (kept := bisect_left(places, end)) - before))
+            before = kept
+        return Operands.of(pick(self.planes, places), runs)
 
 
 class Apply(NamedTuple):
@@ -111,12 +125,12 @@ class Arrange(NamedTuple):
     @property
     def reads(self) -> Operands:
         parts = (self.planes, self.length), (self.splitters, self.cells - 1), (self.offset, 1)
-        return sum((Operands.through(Lanes(lanes), *planes) for planes, lanes in parts), Operands())
+        return sum((Operands.through(Lanes(lanes), planes) for planes, lanes in parts), Operands())
 
     @property
     def writes(self) -> Operands:
         lanes = Lanes(self.cells * self.room)
-        return Operands.through(lanes, *filter(NOWHERE.__ne__, self.targets))
+        return Operands.through(lanes, tuple(filter(NOWHERE.__ne__, self.targets)))
 
     @property
     def comparisons(self) -> int:

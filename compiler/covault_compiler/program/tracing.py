@@ -5,7 +5,8 @@ A row can have thousands of planes, so what is done on every call leaves the loo
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from itertools import chain, count, filterfalse, groupby
+from functools import lru_cache
+from itertools import chain, count, filterfalse
 from math import inf
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
@@ -22,6 +23,7 @@ CONSTANT_CHANGED = "cannot change a constant plane; copy it with `constants=Fals
 _WIRE_SECONDS = 2e-6  # to trace a kernel in another style, for each of its wires
 _MOST_RESTYLED = MAX_WIRES // 32  # wires, so that no style nears the limit
 _FEW_LAYERS = 3
+_MANY_PLANES = 8192
 _LITERAL = attrgetter("literal")
 
 LaneFunction = Callable[..., Sequence[Sequence[Bit]]]
@@ -57,13 +59,13 @@ def require_moderate_row(bits: int) -> None:
 
 
 def trace(
-    circuit: Circuit, inputs: Sequence[Bit], views: Sequence[Lanes], results: Sequence[Sequence[Bit]]
+    circuit: Circuit, inputs: Sequence[Bit], offered: Operands, results: Sequence[Sequence[Bit]]
 ) -> Traced:
     """Constants, repeats and inputs that are read from their first lane on pass through without a new plane."""
     require_moderate_row(sum(map(len, results)))
     known, first = {0: 0, 1: 1}, 0
-    for view, alike in groupby(views):
-        end = first + len(list(alike))
+    for view, planes in offered.runs:
+        end = first + planes
         if view.is_prefix:
             known.update(zip(map(_LITERAL, inputs[first:end]), count(~first, -1)))
         first = end
@@ -118,7 +120,7 @@ def trace_map(
             return known[key]
         circuit, bits, results = _called(function, shape, len(inputs), style)
         passes = not set(map(_LITERAL, bits[2:])).isdisjoint(map(_LITERAL, chain.from_iterable(results)))
-        made = known[key if passes else style] = trace(circuit, bits[2:], inputs.views, results)
+        made = known[key if passes else style] = trace(circuit, bits[2:], inputs, results)
         return made
 
     return quickest(traced, arguments[0][1].length if arguments else 1, model), inputs
@@ -136,47 +138,60 @@ def trace_update(
             return known[style]
         circuit, bits, results = _called(function, shape, len(inputs), style)
         require_moderate_row(sum(map(len, results)))
-        changes = [
-            (number - 2, bit)
+        changes = {
+            number - 2: bit
             for numbers, result in zip(shape[:targets], results, strict=True)
             for number, bit in zip(numbers, result, strict=True)
             if bit.literal != bits[number].literal
-        ]
-        if any(place < 0 for place, _ in changes):
+        }
+        places = tuple(sorted(changes))
+        if places and places[0] < 0:
             raise ValueError(CONSTANT_CHANGED)
-        kernel, reads = circuit.kernel([bit for _, bit in changes])
-        known[style] = _Update(kernel, reads, tuple(place for place, _ in changes))
+        kernel, reads = circuit.kernel(pick(changes, places))
+        known[style] = _Update(kernel, reads, places)
         return known[style]
 
     kernel, reads, writes = quickest(traced, arguments[0][1].length, model)
-    return kernel, inputs.only(reads), inputs.pick(writes)
+    return kernel, inputs.only(reads), inputs.only(writes)
 
 
 def _numbered(arguments: Sequence[_Argument]) -> tuple[_Shape, Operands]:
     """A plane that is read twice through one view is one input."""
-    seen: dict[Lanes, set[int]] = {}
+    planes, views = zip(*arguments, strict=True) if arguments else ((), ())
+    kinds = tuple(map({view: n for n, view in enumerate(views)}.__getitem__, views))
+    # The layers of a network, and the drafts of one task, name the same planes again and again.
+    number = _numbers if sum(map(len, planes)) <= _MANY_PLANES else _numbers.__wrapped__
+    shape, inputs, counts = number(planes, kinds)
+    return shape, Operands.of(inputs, zip(views, counts, strict=True))
+
+
+@lru_cache(maxsize=256)
+def _numbers(
+    arguments: tuple[tuple[int, ...], ...], views: tuple[int, ...]
+) -> tuple[_Shape, tuple[int, ...], tuple[int, ...]]:
+    """The shape, the planes of the inputs, and how many of those each argument adds."""
+    seen: dict[int, set[int]] = {}
     inputs: list[int] = []
-    views: list[Lanes] = []
     shape: list[Sequence[int]] = []
-    for planes, view in arguments:
+    counts = []
+    for planes, view in zip(arguments, views, strict=True):
         known, first = seen.setdefault(view, {0, 1}), 2 + len(inputs)
-        expected = len(known) + len(planes)
+        before = len(known)
         known.update(planes)
-        if len(known) == expected:  # no constant and no repeat, as is usual
+        counts.append(len(known) - before)
+        if counts[-1] == len(planes):  # no constant and no repeat, as is usual
             shape.append(range(first, first + len(planes)))
             inputs += planes
-            views += [view] * len(planes)
             continue
         numbers = {0: 0, 1: 1}
-        for (earlier, other), places in zip(arguments, shape, strict=False):
+        for earlier, other, places in zip(arguments, views, shape, strict=False):
             if other == view:
                 numbers.update(zip(earlier, places, strict=True))
         fresh = list(filterfalse(numbers.__contains__, dict.fromkeys(planes)))
         numbers.update(zip(fresh, count(first)))
         inputs += fresh
-        views += [view] * len(fresh)
         shape.append(pick(numbers, planes))
-    return tuple(shape), Operands(tuple(inputs), tuple(views))
+    return tuple(shape), tuple(inputs), tuple(counts)
 
 
 def _called(

@@ -19,17 +19,17 @@ def widen(program: Program, copies: int) -> Program:
     patterns: dict[Lanes, Lanes] = {}
 
     def operands(narrow: Operands) -> Operands:
-        for view in narrow.views:
+        for view, _ in narrow.runs:
             if view not in patterns:
                 patterns[view] = _widened(view, copies)
-        return Operands(narrow.planes, tuple(map(patterns.__getitem__, narrow.views)))
+        return Operands.of(narrow.planes, ((patterns[view], count) for view, count in narrow.runs))
 
     def edge(port: Port, entering: bool) -> Port:
         lanes, planes = port.lanes * copies, range(len(plane_lanes), len(plane_lanes) + len(port.planes))
         plane_lanes.extend([lanes] * len(planes))
         transposed = Lanes(lanes, 0, ((port.lanes, copies), (0, 1)))
-        inner = Operands.through(transposed, *(plane for _, plane in port.planes))
-        outer = Operands.through(Lanes(lanes), *planes)
+        inner = Operands.through(transposed, tuple(plane for _, plane in port.planes))
+        outer = Operands.through(Lanes(lanes), tuple(planes))
         if planes:
             circuit = Circuit()
             mover = circuit.kernel(circuit.inputs(len(planes)))[0]

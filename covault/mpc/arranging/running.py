@@ -85,7 +85,7 @@ async def _sort(machine: Machine, comparator: Kernel, keys: Table, ordering: _na
         planes = _planes(2 * width + 1, lanes)
         if 64 * scratch.shape[1] < planes.stop + _LINE:
             scratch = np.zeros((len(keys), (planes.stop + _LINE) // 64), np.uint64)
-        reads, writes = (Operands.through(Lanes(lanes), *some) for some in (planes[:-1], planes[-1:]))
+        reads, writes = (Operands.through(Lanes(lanes), tuple(some)) for some in (planes[:-1], planes[-1:]))
         _write(keys, left, planes[:width], scratch)
         _write(keys, ordering.right, planes[width:-1], scratch)
         compare = Apply(comparator, lanes, reads, writes)
