@@ -1,3 +1,12 @@
+-- title: uses of a union that each want some of its branches
+WITH u AS (SELECT 'cost' AS kind, 1 AS k, id, SUM(cost) AS n FROM visits GROUP BY id UNION ALL SELECT 'age', 2.0, id, age FROM people
+    UNION ALL SELECT 'n', 3, id, COUNT(*) FROM visits GROUP BY id UNION ALL SELECT NULL, week, id, week FROM visits)
+SELECT a.id, a.n, b.n AS m, b.kind, (SELECT COUNT(*) FROM u) AS everything
+FROM u a LEFT JOIN u b ON a.id = b.id AND b.k IN (1, 3) AND a.kind = 'n' WHERE a.kind IN ('age', 'n')
+-- title: a condition that no branch meets
+SELECT COUNT(*) FROM (SELECT 'a' AS kind, id FROM people UNION ALL SELECT 'bb', id FROM visits) WHERE kind = 'b'
+-- title: a branch that is not wanted still counts for a window
+SELECT * FROM (SELECT *, COUNT(*) OVER () AS n FROM (SELECT 1 AS k, id FROM people UNION ALL SELECT 2, id FROM visits)) WHERE k = 1
 -- title: the latest two visits of each person
 SELECT p.id, v.* FROM people p, LATERAL (SELECT week, cost FROM visits WHERE id = p.id ORDER BY week DESC, cost LIMIT 2) v
 -- title: two visits for each of several rows with one key

@@ -25,6 +25,7 @@ from covault_compiler.sql.rewrites.prune_columns import prune_columns
 from covault_compiler.sql.rewrites.push_aggregates import push_aggregates
 from covault_compiler.sql.rewrites.push_expressions import push_expressions
 from covault_compiler.sql.rewrites.push_filters import push_filters
+from covault_compiler.sql.rewrites.select_branches import select_branches
 from covault_compiler.sql.rewrites.summarize_matches import summarize_matches
 from covault_compiler.sql.rewrites.weaken_joins import weaken_joins
 
@@ -44,6 +45,7 @@ JOIN_PASSES: tuple[Pass, ...] = (
     _everywhere(push_filters),
 )
 PASSES: tuple[Pass, ...] = (
+    select_branches,
     prune_columns,
     inline_single_uses,
     *JOIN_PASSES,
