@@ -22,6 +22,25 @@ def study(vault):
     return new_class(vault)
 
 
+def test_a_listed_query_need_not_take_zero_for_its_public_parameters(vault):
+    queries = {
+        "tiles": "SELECT NTILE($n) OVER (ORDER BY x) FROM t",
+        "clipped": "SELECT SUM(CLIP(x, 2, $n)) FROM t",
+    }
+    study = new_class(vault, queries=queries, public_parameters=["n"])
+    assert sorted(study.query("tiles", {"n": 2}).fetchall()) == [(1,), (1,), (2,)]
+    with pytest.raises(SqlError, match="low bound of CLIP"):
+        study.query("clipped", {"n": 1})
+    with pytest.raises(SqlError, match="LOWER and UPPER take at most"):  # which only planning finds
+        new_class(
+            vault,
+            (),
+            schema="CREATE TABLE t (s VARCHAR(300))",
+            queries={"tiles": "SELECT LOWER(s), NTILE($n) OVER (ORDER BY s) FROM t"},
+            public_parameters=["n"],
+        )
+
+
 def common(study):
     return {
         "class_id": study.id,

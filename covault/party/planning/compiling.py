@@ -1,6 +1,7 @@
 """What a party asks of the compiler. These functions run in `planners`, and never in the party's own process."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 
 from covault.messages.egress import prices
@@ -34,7 +35,7 @@ from covault_compiler.program.task import Rows, Segment
 from covault_compiler.sql.catalog import Schema
 from covault_compiler.sql.logical.nodes import Scan
 from covault_compiler.sql.logical.walk import nodes
-from covault_compiler.sql.types import Table
+from covault_compiler.sql.types import Kind, Table
 
 
 def schema_of(terms: Terms) -> Schema:
@@ -59,13 +60,8 @@ def check_schema(terms: Terms) -> None:
 
 def check_query(terms: Terms, name: str, today: date) -> None:
     """Refuses new terms that list a query that could not run."""
-    sql = terms.queries[name]
-    declared = terms.parameters(sql)
-    zeros: dict[str, int | tuple[int | None, ...] | None] = {
-        p.name: (0,) if p.is_list else 0 for p in declared if p.public
-    }
-    lengths = {p.name: 1 for p in declared if p.is_list and not p.public}
-    statement = Statement(sql=sql, public_values=zeros, list_lengths=lengths, today=today, now=this_minute())
+    if (statement := _trial_statement(terms, terms.queries[name], today)) is None:
+        return  # `terms.parameters` has checked what holds for all values, and each run is checked in full
     protocol = protocol_of(terms)
     protocol.check_statement(terms, statement)
     if protocol.runs_plans:
@@ -147,6 +143,23 @@ def plan_index_shuffle(
     """The plan of a verified shuffle, and what it makes."""
     tuning = Tuning(cost_model=protocol_of(terms).cost_model.on(link))
     return plan_shuffle(layout, secrets, entries, records, tuning)
+
+
+def _trial_statement(terms: Terms, sql: str, today: date) -> Statement | None:
+    """With made-up public values that the query takes. NTILE takes no 0, and CLIP(age, 18, $most) no 1 either."""
+    declared = terms.parameters(sql)
+    lengths = {p.name: 1 for p in declared if p.is_list and not p.public}
+    for number in (0, 1):
+        raws = {p: number if p.type.kind is Kind.INTEGER else 0 for p in declared if p.public}
+        values = {p.name: (raw,) if p.is_list else raw for p, raw in raws.items()}
+        statement = Statement(
+            sql=sql, public_values=values, list_lengths=lengths, today=today, now=this_minute()
+        )
+        with suppress(SqlError):
+            if values:
+                bind_statement(terms, statement, lower=False)
+            return statement
+    return None
 
 
 def _sample(table: Table) -> Piece:
