@@ -1,7 +1,7 @@
 """The functions that search and edit text, against DuckDB on random text."""
 
 import random
-from itertools import product
+from itertools import cycle, product
 
 import pytest
 
@@ -44,7 +44,7 @@ def test_the_accents_are_those_of_duckdb():
 def test_strip_accents():
     rng = random.Random(1)
     texts = drawn(rng, [*"aeøß한éÅộ\u0301\u0323\ufa6c😀"], 7) + [
-        chr(ord(c) + n) for c in unaccented() for n in (0, 1)
+        "x" * rng.randrange(4) + chr(ord(c) + n) for c in unaccented() for n in (0, 1)
     ]
     assert check("strip_accents(s)", s=texts) > 1000
     assert check("strip_accents(s) LIKE '%ae%'", s=texts) == 3
@@ -55,6 +55,10 @@ def test_korean_letters_are_joined_into_syllables():
         "\u10ff\u1100\u1112\u1113\u1160\u1161\u1175\u1176\u11a7\u11a8\u11c2\u11c3\uac00\uac01\ud788\ud7a4"
     )
     texts = ["".join(some) for size in (2, 3) for some in product(letters + "a\u0301", repeat=size)]
+    texts = [
+        before + text
+        for text, before in zip(texts, cycle(["", "a", "ab", "\u00f8a", "\u00e9"]), strict=False)
+    ]
     assert check("strip_accents(s)", s=[*texts, "a\u1100\u1161\u1100"]) > 1000
 
 

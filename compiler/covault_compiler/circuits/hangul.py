@@ -1,7 +1,8 @@
 """Korean syllables. Unicode may spell one as a leading consonant, a vowel and perhaps a final, each of three bytes."""
 
 from covault_compiler.circuits.integers import equal
-from covault_compiler.circuits.logic import mask, mux, word
+from covault_compiler.circuits.logic import mask, word
+from covault_compiler.circuits.long_characters import candidates
 from covault_compiler.circuits.numbers import Number, select
 from covault_compiler.circuits.text import Text, squeeze
 from covault_compiler.program.kernel import ZERO, Bit
@@ -13,25 +14,29 @@ _ENDINGS = len(_FINALS) + 1  # with none as the first
 
 def compose(text: Text) -> Text:
     """With the letters of each syllable joined into one character."""
-    padded = [*text, *[[ZERO] * 8] * 8]
-
-    def letter(i: int, codes: range) -> tuple[Bit, Number]:
-        """Whether the character at i is one of these, and which."""
-        code = Number.of([*padded[i + 2][:6], *padded[i + 1][:6], *padded[i][:4]])
-        is_long = equal(padded[i][4:], word(0b1110, 4))
-        which = Number.of(code.code(codes[0], (len(codes) - 1).bit_length()), 0, 0, len(codes) - 1)
-        return is_long & ~code.less(codes[0]) & ~code.greater(codes[-1]), which
-
-    result, gone = list(text), [ZERO] * len(padded)
-    for i in range(len(text) - 5):
-        (is_lead, lead), (is_vowel, vowel) = letter(i, _LEADS), letter(i + 3, _VOWELS)
-        (is_syllable, syllable), pair = letter(i, _SYLLABLES), is_lead & is_vowel
-        (is_second, second), (is_third, third) = letter(i + 3, _FINALS), letter(i + 6, _FINALS)
-        closed, triple = is_syllable & (syllable % _ENDINGS).equals(0) & is_second, pair & is_third
-        joined = (lead * len(_VOWELS) + vowel) * _ENDINGS + select(triple, third + 1, 0)
-        code = (select(pair, joined, syllable + second + 1) + _SYLLABLES[0]).code(0, 16)
-        for byte, bits in enumerate((code[12:], code[6:12], code[:6]), i):
-            result[byte] = [*mux(pair ^ closed, bits, result[byte][: len(bits)]), *result[byte][len(bits) :]]
-            gone[byte + 3] ^= pair ^ closed
-            gone[byte + 6] ^= triple
+    result, gone = [list(byte) for byte in text], [ZERO] * (len(text) + 3)
+    for candidate in candidates(text, 3, len(text) - 5, 9):
+        first, second, third = (candidate.text[i : i + 3] for i in (0, 3, 6))
+        (is_lead, lead), (is_vowel, vowel) = _letter(first, _LEADS), _letter(second, _VOWELS)
+        (is_syllable, syllable), pair = _letter(first, _SYLLABLES), is_lead & is_vowel
+        (is_final, final), (is_third, last) = _letter(second, _FINALS), _letter(third, _FINALS)
+        closed, triple = is_syllable & (syllable % _ENDINGS).equals(0) & is_final, pair & is_third
+        joined = (lead * len(_VOWELS) + vowel) * _ENDINGS + select(triple, last + 1, 0)
+        code = (select(pair, joined, syllable + final + 1) + _SYLLABLES[0]).code(0, 16)
+        for byte, bits in enumerate((code[12:], code[6:12], code[:6])):
+            for place, bit in enumerate(bits):
+                for start, change in candidate.placed((pair ^ closed) & (bit ^ first[byte][place])):
+                    result[start + byte][place] ^= change
+        for distance, absorbed in ((3, pair ^ closed), (6, triple)):
+            for start, bit in candidate.placed(absorbed):
+                for byte in range(start + distance, start + distance + 3):
+                    gone[byte] ^= bit
     return squeeze([mask(~bit, byte) for bit, byte in zip(gone, result, strict=False)])
+
+
+def _letter(character: Text, codes: range) -> tuple[Bit, Number]:
+    """Whether these three bytes are one of these characters, and which."""
+    code = Number.of([*character[2][:6], *character[1][:6], *character[0][:4]])
+    is_long = equal(character[0][4:], word(0b1110, 4))
+    which = Number.of(code.code(codes[0], (len(codes) - 1).bit_length()), 0, 0, len(codes) - 1)
+    return is_long & ~code.less(codes[0]) & ~code.greater(codes[-1]), which

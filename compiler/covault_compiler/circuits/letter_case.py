@@ -6,12 +6,14 @@ from functools import cache
 
 from covault_compiler.circuits import hangul
 from covault_compiler.circuits.logic import all_of, mask, one_hot, parity
+from covault_compiler.circuits.long_characters import candidates
 from covault_compiler.circuits.text import Text, is_byte, squeeze
 from covault_compiler.errors import SqlError
 from covault_compiler.program.kernel import ZERO, Bit
 from covault_compiler.sql.unicode.tables import case_mapping, unaccented
 
 MAX_BYTES = 256
+_MANY_FLIPS = 60  # from here on, choosing among neighbouring places costs less than testing each
 
 # For each run of leading bytes: which bit of which slot flips, for which values of the last six bits.
 _Flips = dict[bytes, dict[tuple[int, int], tuple[int, ...]]]
@@ -36,29 +38,36 @@ def _mapped(text: Text, mapping: Mapping[str, str], relevant: str | None) -> Tex
     flips, resizes = _flips(mapping, relevant)
     slots = [list(slot) for byte in text for slot in (byte, [ZERO] * 8)]
     removed = [ZERO] * len(text)
-    endings = cache(lambda i: one_hot(text[i][:6]))
-
-    @cache
-    def ends_in(i: int, values: tuple[int, ...]) -> Bit:
-        return parity(endings(i)[value] for value in values)
-
-    for prefix, changes in flips.items():
-        for start in range(len(text) - len(prefix)):
-            last = start + len(prefix)
-            here = all_of(is_byte(text[start + i], value) for i, value in enumerate(prefix))
-            if not prefix:
-                here = ~text[last][7] & text[last][6]  # where the ASCII letters are
-            if here is not ZERO:
-                for (slot, bit), values in changes.items():
-                    applies = here & ends_in(last, values)
+    for length in sorted({len(prefix) + 1 for prefix in flips}):
+        own = {prefix: changes for prefix, changes in flips.items() if len(prefix) + 1 == length}
+        together = sum(map(len, own.values())) > _MANY_FLIPS
+        for candidate in candidates(text, length, len(text) - length + 1, length, together):
+            for (slot, bit), change in _changes(candidate.text, own).items():
+                for start, applies in candidate.placed(change):
                     if (slot, bit) == _REMOVAL:
-                        removed[start : last + 1] = [flag ^ applies for flag in removed[start : last + 1]]
+                        removed[start : start + length] = [
+                            flag ^ applies for flag in removed[start : start + length]
+                        ]
                     else:
                         slots[2 * start + slot][bit] ^= applies
     slots[::2] = [mask(~flag, slot) for flag, slot in zip(removed, slots[::2], strict=True)]
     if not resizes:
         return slots[::2]
     return squeeze([slot for slot in slots if any(bit is not ZERO for bit in slot)])
+
+
+def _changes(character: Text, flips: _Flips) -> dict[tuple[int, int], Bit]:
+    """Whether each bit flips."""
+    *leading, last = character
+    endings = cache(lambda: one_hot(last[:6]))
+    ends_in = cache(lambda values: parity(endings()[value] for value in values))
+    result = defaultdict[tuple[int, int], Bit](lambda: ZERO)
+    for prefix, changes in flips.items():
+        here = all_of(map(is_byte, leading, prefix)) if prefix else ~last[7] & last[6]  # as ASCII letters are
+        if here is not ZERO:
+            for place, values in changes.items():
+                result[place] ^= here & ends_in(values)
+    return result
 
 
 def _flips(mapping: Mapping[str, str], relevant: str | None) -> tuple[_Flips, bool]:
