@@ -5,8 +5,10 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from covault_compiler.circuits.evaluate import evaluate
 from covault_compiler.circuits.logic import mask
-from covault_compiler.circuits.numbers import Number, maximum, minimum
+from covault_compiler.circuits.numbers import Number
+from covault_compiler.circuits.values import Value
 from covault_compiler.errors import NO_ESTIMATE
 from covault_compiler.planner.core.context import PlanContext
 from covault_compiler.planner.core.flow import CountLimit, Draft, Registers
@@ -23,10 +25,11 @@ from covault_compiler.planner.models.arithmetic.arrays import (
 )
 from covault_compiler.planner.models.arithmetic.stages import Stages
 from covault_compiler.planner.sort.ordering import thinned
-from covault_compiler.program.kernel import Bit
+from covault_compiler.privacy.group_size import rounding
+from covault_compiler.program.kernel import ZERO, Bit
 from covault_compiler.sql.functions.conditions import missing, negation
 from covault_compiler.sql.functions.statistics import TABLE_FUNCTIONS, refusal_by_size
-from covault_compiler.sql.logical.expressions import Expr, conjunction
+from covault_compiler.sql.logical.expressions import BIGINT, Expr, Ref, conjunction
 from covault_compiler.sql.logical.nodes import SizeRule, SortKey, Statistic, Variable
 
 _GATES_A_ROW = 5_000  # about the least that any statistic spends
@@ -113,8 +116,9 @@ def shown_counts(node: Statistic, counts: Array) -> Array:
 
 
 def rounded_count(count: Number, multiple: int) -> Number:
-    """The nearest multiple, except that only 0 gives 0."""
-    return maximum((count + multiple // 2) // multiple, minimum(count, 1)) * multiple
+    """As a query's counts are rounded."""
+    ref = Ref(0, BIGINT, "count")
+    return evaluate(rounding.rounded_count(ref, multiple), {ref: Value(BIGINT, count, ZERO)}).number
 
 
 def shown_missing(node: Statistic, counts: Array) -> Nullable:

@@ -43,7 +43,7 @@ from covault_compiler.planner.models.arithmetic.whole_numbers import (
     numerator,
     size_of,
 )
-from covault_compiler.planner.models.tables import rows_of
+from covault_compiler.planner.models.tables import rows_of, stored_rows
 from covault_compiler.program.kernel import ZERO, Bit
 from covault_compiler.sql.functions.statistics import levels
 from covault_compiler.sql.logical.expressions import Expr
@@ -81,7 +81,7 @@ def design_of(
 ) -> Design:
     """Each variable comes with the most bits to keep of it. A covariate with levels becomes indicators."""
     rows = rows_of(relation, [*(variable.value for variable, _ in columns), *extras])
-    used, left_out, *values = stages.held("read the rows", [rows.used, rows.left_out, *rows.values], 0)
+    used, left_out, values = stored_rows(stages, rows, 0)
     numeric = [i for i, (variable, _) in enumerate(columns) if variable.role or not levels(variable)]
     numbers, exponents = _as_whole_numbers(stages, used, [values[i] for i in numeric])
     ends = [end for number in numbers for end in lanewise(both_ends, used, number)]
