@@ -62,6 +62,21 @@ def test_dates(type):
     assert check(f"s::{type}", s=spellings(MOMENTS, [*"001239-/:. TZ+\tx"], 28)) > 50
 
 
+def test_times_of_day():
+    seeds = f"{MOMENTS}|0:00|23:59:59.999999| 1:2:3 |24:00|12:30:15+02|12:30:15Z|7:05 UTC|007:"
+    texts = spellings(seeds, [*"001239-/:. TZ+\tx"], 28)
+    inside = "s NOT ILIKE '%(BC)%' AND COALESCE(YEAR(TRY(s::TIMESTAMP)), 1) BETWEEN 1 AND 9999"
+    reference = f"DATE '2000-01-01' + IF({inside}, NULLIF(s::TIME, TIME '24:00:00'), NULL)"
+    assert check("DATE '2000-01-01' + s::TIME", reference, s=texts) > 50
+
+
+def test_instants():
+    """Of the zones that have names, only UTC and GMT are known."""
+    texts = spellings(f"{MOMENTS}|2020-1-1 1:2:3 gmt|1-1-1 0:0:0+01", [*"001239-/:. TZ+\tx"], 28)
+    reference = r"IF(REGEXP_MATCHES(s, '(?i):.* (UTC|GMT)\S|Rome'), NULL, s::TIMESTAMPTZ AT TIME ZONE 'UTC')"
+    assert check("s::TIMESTAMPTZ AT TIME ZONE 'UTC'", reference, s=texts) > 50
+
+
 @pytest.mark.parametrize(
     "format",
     [
@@ -99,7 +114,7 @@ def test_offsets(format):
     assert check(f"strptime(s, '{format}') AT TIME ZONE 'UTC'", s=texts) > 50
 
 
-@pytest.mark.parametrize("type", ["INT", "DECIMAL(5, 5)", "DOUBLE", "BOOLEAN", "DATE", "TIMESTAMP"])
+@pytest.mark.parametrize("type", ["INT", "DECIMAL(5, 5)", "DOUBLE", "BOOLEAN", "DATE", "TIME", "TIMESTAMP"])
 def test_a_text_that_is_too_short_for_most_spellings(type):
     check(f"s::{type}", s=["", "1", "0", "x", None])
 

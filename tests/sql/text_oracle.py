@@ -16,7 +16,7 @@ from tests.sql.scalar_oracle import python_value, results
 
 @cache
 def database():
-    return duckdb.connect(config={"threads": 1})
+    return duckdb.connect(config={"threads": 1}).execute("SET TimeZone = 'UTC'")
 
 
 def drawn(rng, pieces, size, count=300):

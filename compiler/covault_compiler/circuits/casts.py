@@ -7,7 +7,7 @@ from covault_compiler.circuits.reals import Ratio, Real, Rounding
 from covault_compiler.circuits.values import Value
 from covault_compiler.program.kernel import ZERO, Bit
 from covault_compiler.sql.logical.expressions import DATE
-from covault_compiler.sql.types import MICROSECONDS_PER_DAY, STAMPS, Kind, SqlType
+from covault_compiler.sql.types import DATES_AND_TIMES, MICROSECONDS_PER_DAY, STAMPS, Kind, SqlType
 
 
 def convert(value: Value, to: SqlType, checked: bool) -> tuple[Number | Real, Bit]:
@@ -48,8 +48,8 @@ def parse(value: Value, to: SqlType, pattern: str | None = None) -> tuple[Number
         return read_numbers.boolean(spelled)
     if pattern is not None:
         number, invalid = read_dates.read(spelled, pattern)
-    elif to.kind in (Kind.DATE, Kind.TIMESTAMP):
-        number, invalid = read_dates.cast(spelled, with_time=to.kind is Kind.TIMESTAMP)
+    elif to.kind in DATES_AND_TIMES:
+        number, invalid = read_dates.cast(spelled, to.kind)
     else:
         number, invalid = read_numbers.exact(spelled, to)
     number, outside = _fitted(number, to)

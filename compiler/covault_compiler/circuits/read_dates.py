@@ -10,39 +10,53 @@ from covault_compiler.circuits.read_numbers import decimal
 from covault_compiler.circuits.text import Text
 from covault_compiler.program.kernel import ONE, ZERO, Bit
 from covault_compiler.sql.patterns.automaton import automaton
-from covault_compiler.sql.types import MICROSECONDS_PER_DAY
+from covault_compiler.sql.patterns.times import OFFSET, SPACE
+from covault_compiler.sql.types import MICROSECONDS_PER_DAY, Kind
 
-_SPACE, _SEPARATOR = "[[:space:]]", r"[-/\\ ]"
-_EPOCH = f"-?(?P<epoch>[eE])[pP][oO][cC][hH]{_SPACE}*"
+_SEPARATOR = r"[-/\\ ]"
+_EPOCH = f"-?(?P<epoch>[eE])[pP][oO][cC][hH]{SPACE}*"
 _DAY = rf"0*(?P<year>\d{{1,4}})(?P<separator>{_SEPARATOR})(?P<month>\d\d?)(?P<again>{_SEPARATOR})(?P<day>\d\d?)(?!\d)"
-_TIME = (
-    rf"T?{_SPACE}*0{{0,8}}(?P<late_hour>\d\d?):(?:(?P<minute>\d\d?)(?::(?:(?P<second>\d\d?)"
-    r"(?:\.(?P<fraction>\d*))?)?)?)?"
-)
-_ZONE = (
-    rf"(?:Z|[-+]\d\d(?:\d\d|(?::\d\d){{0,2}})|(?:[-+]\d\d(?::\d\d)?:)? [-+/:\w]*){_SPACE}*"  # it is ignored
-)
+_BROKEN_OFFSET = r"(?:[-+]\d\d(?::\d\d)?:)?"
+_IGNORED_ZONE = rf"Z|[-+]\d\d(?:\d\d|(?::\d\d){{0,2}})|{_BROKEN_OFFSET} [-+/:\w]*"
+_ZONE = rf"Z|{OFFSET}|{_BROKEN_OFFSET} (?:[uU][tT][cC]|[gG][mM][tT])?"
 _MONTH_DAYS = (0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 
 
-def cast(text: Text, with_time: bool) -> tuple[Number, Bit]:
-    """The raw TIMESTAMP or DATE, in the spellings that DuckDB's casts accept, and whether the text is none."""
-    rest = f"{_TIME}(?:{_ZONE})?|" + ("" if with_time else f"{_SPACE}+|")
-    return read(text, f"{_SPACE}*(?:{_EPOCH}|{_DAY}(?:{rest}))", with_time)
+def cast(text: Text, to: Kind) -> tuple[Number, Bit]:
+    """The raw date, time or timestamp, in the spellings that DuckDB's casts accept, and whether the text is none."""
+    zone = _ZONE if to is Kind.TIMESTAMPTZ else _IGNORED_ZONE
+    rest = f"T?{SPACE}*{_clock()}(?:(?:{zone}){SPACE}*)?|" + f"{SPACE}+|" * (to is Kind.DATE)
+    undated = "|" + _clock(f"{SPACE}*(?:(?:Z|{OFFSET}){SPACE}*)?") if to is Kind.TIME else ""
+    return read(text, f"{SPACE}*(?:{_EPOCH}|{_DAY}(?:{rest}){undated})", to)
 
 
-def read(text: Text, pattern: str, with_time: bool = True) -> tuple[Number, Bit]:
+def _clock(after_seconds: str = "") -> str:
+    seconds = rf"(?P<second>\d\d?)(?:\.(?P<fraction>\d*))?{after_seconds}"
+    return rf"0{{0,8}}(?P<late_hour>\d\d?):(?:(?P<minute>\d\d?)(?::(?:{seconds})?)?)?"
+
+
+def read(text: Text, pattern: str, to: Kind = Kind.TIMESTAMP) -> tuple[Number, Bit]:
     """As `cast`, by this pattern. A field that it lacks is that of 1 January 1900."""
     found, groups = patterns.fields(text, automaton(pattern, "!w"))
     fields = _Fields(text, groups)
     if "again" in groups:
         fields.checks.append(equal(*(fields.digits(name, 1)[0] for name in ("separator", "again"))))
-    days, time = _days(fields), _time(fields)
-    epoch = parity(groups["epoch"])
-    days = select(epoch, 0, days)
-    if with_time:
-        days = days * MICROSECONDS_PER_DAY + time
-    return days, ~found | ~(epoch | all_of(fields.checks))
+    days = _days(fields)
+    if to is Kind.TIME:
+        undated = ~parity(groups["separator"])
+        fields.checks = [undated | all_of(fields.checks)]
+    offset = _seconds(*(fields.number(f"offset_{unit}", 0, 99) for unit in ("hour", "minute", "second")))
+    (time, fraction), epoch = _time(fields), parity(groups["epoch"])
+    if to is Kind.TIME:
+        # After a date, 24:00 is the next day's start.
+        late = ~time.less(86_400)
+        fields.checks += ~(undated & late), offset.less(16 * 3600)
+        value = select(late, 0, time) * 1_000_000 + fraction
+    else:
+        days = select(epoch, 0, days)
+        time = (time - offset.negated_if(parity(groups.get("west", ())))) * 1_000_000 + fraction
+        value = days if to is Kind.DATE else days * MICROSECONDS_PER_DAY + time
+    return value, ~found | ~(epoch | all_of(fields.checks))
 
 
 class _Fields:
@@ -91,8 +105,8 @@ def _days(fields: _Fields) -> Number:
     return total([dates.month_start(year * 12 + month - 1), day, day_of_year]) - 2
 
 
-def _time(fields: _Fields) -> Number:
-    """In microseconds. It is zero if no group holds anything."""
+def _time(fields: _Fields) -> tuple[Number, Number]:
+    """The seconds since midnight, and the microseconds after those. They are zero if no group holds anything."""
     groups = fields.groups
     hour = total(
         fields.number(*field) for field in (("hour", 0, 23), ("clock_hour", 1, 12), ("late_hour", 0, 24))
@@ -105,9 +119,7 @@ def _time(fields: _Fields) -> Number:
     # Only a cast has an hour 24, which must be just 24:00.
     on_the_hour = minute.equals(0) & second.equals(0) & ~any_of(bit for digit in digits for bit in digit)
     fields.checks.append(~hour.equals(24) | on_the_hour if "late_hour" in groups else ONE)
-    offset = _seconds(*(fields.number(f"offset_{unit}", 0, 99) for unit in ("hour", "minute", "second")))
-    seconds = _seconds(hour, minute, second) - offset.negated_if(parity(groups.get("west", ())))
-    return seconds * 1_000_000 + decimal(digits)
+    return _seconds(hour, minute, second), decimal(digits)
 
 
 def _seconds(hours: Number, minutes: Number, seconds: Number) -> Number:

@@ -26,7 +26,7 @@ from covault_compiler.sql.logical.expressions import (
     Op,
 )
 from covault_compiler.sql.parse.syntax import UnmarkedSqlError
-from covault_compiler.sql.types import MICROSECONDS_PER_DAY, STAMPS, Kind, SqlType
+from covault_compiler.sql.types import DATES_AND_TIMES, MICROSECONDS_PER_DAY, STAMPS, Kind, SqlType
 
 EXACT = (Kind.INTEGER, Kind.DECIMAL)
 NUMERIC = (*EXACT, Kind.DOUBLE)
@@ -188,7 +188,7 @@ def cast(e: Expr, type: SqlType) -> Expr:
         return Call(
             Op.PICK, (Call(Op.POSITION, (e,), INTEGER, tuple(indices)),), type, tuple(indices.values())
         )
-    elif source.kind in TEXTUAL and type.kind in (*NUMERIC, Kind.BOOLEAN, Kind.DATE, Kind.TIMESTAMP):
+    elif source.kind in TEXTUAL and type.kind in (*NUMERIC, Kind.BOOLEAN, *DATES_AND_TIMES):
         return Call(Op.PARSE, (as_text(e),), type)
     elif {source.kind, type.kind} <= {*NUMERIC, Kind.BOOLEAN} or {source.kind, type.kind} <= set(TEMPORAL):
         return convert(e, type) if type.kind in (Kind.DOUBLE, *STAMPS) else Call(Op.CAST, (e,), type)

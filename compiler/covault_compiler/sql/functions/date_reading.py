@@ -9,12 +9,8 @@ from covault_compiler.sql.functions.literals import text_of
 from covault_compiler.sql.functions.matching import checked, quoted
 from covault_compiler.sql.logical.expressions import TIMESTAMP, TIMESTAMPTZ, Expr, Op
 from covault_compiler.sql.parse.syntax import UnmarkedSqlError
+from covault_compiler.sql.patterns.times import OFFSET, SPACE
 
-_SPACE = "[[:space:]]"
-_OFFSET = (
-    r"(?:\+|(?P<west>-))(?P<offset_hour>\d\d)(?:(?P<offset_minute>\d\d)|(?![:\d])"
-    r"|:(?P<offset_minute>\d\d)(?:(?!:)|:(?P<offset_second>\d\d)))"
-)
 _SHORTHANDS = {"%c": "%Y-%m-%d %H:%M:%S", "%x": "%Y-%m-%d", "%X": "%H:%M:%S", "%T": "%H:%M:%S", "%h": "%b"}
 
 
@@ -51,7 +47,7 @@ _FIELDS = {
     "S": ("second", _digits("second", 2)),
     "g": ("fraction", _digits("fraction", 3)),
     "f": ("fraction", _digits("fraction", 6)),
-    "z": ("offset", _OFFSET),
+    "z": ("offset", OFFSET),
 }
 
 
@@ -67,7 +63,7 @@ def strptime(e: Expr, format: Expr) -> Expr:
     pattern, known = "", set[str]()
     for item in re.findall(r"(?sa)%-[dmyHIMSj]|%.?|\s+|.", written):
         if item[0] != "%" or item == "%%":
-            pattern += f"{_SPACE}+(?!{_SPACE})" if re.match(r"(?a)\s", item) else quoted(item[0])
+            pattern += f"{SPACE}+(?!{SPACE})" if re.match(r"(?a)\s", item) else quoted(item[0])
             continue
         if item[-1] not in _FIELDS:
             raise UnmarkedSqlError(f"STRPTIME supports %{', %'.join(_FIELDS)}, but not {item}.")
@@ -75,6 +71,6 @@ def strptime(e: Expr, format: Expr) -> Expr:
         if twice := known & set(sets.split()):
             raise UnmarkedSqlError(f"This format gives the {min(twice)} twice.")
         pattern, known = f"{pattern}(?:{field})", known | set(sets.split())
-    e, pattern = as_text(e), f"{_SPACE}*(?!{_SPACE})(?:{_word('epoch', 'epoch')}|{pattern}){_SPACE}*"
+    e, pattern = as_text(e), f"{SPACE}*(?!{SPACE})(?:{_word('epoch', 'epoch')}|{pattern}){SPACE}*"
     checked(e, pattern, "!w")
     return raw(Op.PARSE_FORMAT, TIMESTAMPTZ if "offset" in known else TIMESTAMP, e, options=(pattern,))

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
-from math import floor
+from math import floor, prod
 from uuid import UUID
 
 from sqlglot import exp
 
 from covault_compiler.sql.logical.expressions import (
+    BIGINT,
     BOOLEAN,
     DATE,
     DOUBLE,
@@ -18,8 +19,10 @@ from covault_compiler.sql.logical.expressions import (
     TIME,
     TIMESTAMP,
     TIMESTAMPTZ,
+    Call,
     Expr,
     Literal,
+    Op,
 )
 from covault_compiler.sql.parse.constructs import written
 from covault_compiler.sql.parse.syntax import UnmarkedSqlError, only, unsupported
@@ -138,6 +141,16 @@ def text_of(expression: Expr) -> str | None:
 def value_of(literal: Literal) -> Fraction | None:
     """The number that a literal means, with its scale applied."""
     return None if literal.raw is None else Fraction(literal.raw, 10**literal.type.scale)
+
+
+def folded(e: Expr) -> Literal | None:
+    """The literal that it comes to, if any. An interval's parts are sums and products of what was written."""
+    if isinstance(e, Call) and e.op in (Op.ADD, Op.MULTIPLY) and e.type == BIGINT:
+        if len(parts := list(filter(None, map(folded, e.args)))) < len(e.args):
+            return None
+        raws = [part.raw for part in parts if part.raw is not None]
+        return Literal((sum if e.op is Op.ADD else prod)(raws) if len(raws) == len(parts) else None, BIGINT)
+    return e if isinstance(e, Literal) else None
 
 
 def read_as(text: str, type: SqlType) -> Literal:

@@ -1,11 +1,9 @@
 """Ages and buckets of time."""
 
-from functools import reduce
-from operator import add, mul
-
 from covault_compiler.sql.functions.arithmetic import raw
 from covault_compiler.sql.functions.coercion import compare, convert, is_string, unify
 from covault_compiler.sql.functions.conditions import negation, when
+from covault_compiler.sql.functions.literals import folded
 from covault_compiler.sql.functions.operators import Operand, as_interval
 from covault_compiler.sql.functions.raw_time import (
     as_date,
@@ -22,7 +20,7 @@ from covault_compiler.sql.functions.raw_time import (
     stamp_type,
 )
 from covault_compiler.sql.functions.temporal import Interval, shift, time_of_day
-from covault_compiler.sql.logical.expressions import BIGINT, DATE, TIME, TIMESTAMP, Call, Expr, Literal, Op
+from covault_compiler.sql.logical.expressions import BIGINT, DATE, TIME, TIMESTAMP, Expr, Literal, Op
 from covault_compiler.sql.parse.syntax import UnmarkedSqlError
 from covault_compiler.sql.types import MICROSECONDS_PER_DAY, SqlType
 
@@ -97,21 +95,17 @@ def _read(text: Expr) -> Expr:
 
 def _width(width: Interval) -> tuple[int, int]:
     """Its months and its microseconds, of which just one is positive."""
-    months, days, microseconds = (_constant(part) if part else 0 for part in width[:3])
+    months, days, microseconds = (_size(part) if part else 0 for part in width[:3])
     step = days * MICROSECONDS_PER_DAY + microseconds
     if min(months, step) != 0 or max(months, step) <= 0:
         raise UnmarkedSqlError("A bucket's width is positive, and is either in months or in days and less.")
     return months, step
 
 
-def _constant(e: Expr) -> int:
-    match e:
-        case Literal(int(value)):
+def _size(part: Expr) -> int:
+    match folded(part):
+        case Literal(int(value)) if value.bit_length() < 64:
             return value
-        case Call(Op.ADD | Op.MULTIPLY as op, args):
-            value = reduce(add if op is Op.ADD else mul, map(_constant, args))
-            if value.bit_length() < 64:
-                return value
     raise UnmarkedSqlError(
         "A bucket's width is a literal interval, such as INTERVAL 15 MINUTE, of under 290,000 years."
     )

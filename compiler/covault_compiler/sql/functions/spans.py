@@ -1,26 +1,26 @@
 """The edges of a RANGE or GROUPS frame that has offsets, as whole numbers that rise through the rows."""
 
 from fractions import Fraction
-from math import ceil, floor, prod
+from math import ceil, floor
 from typing import NamedTuple
 
 from covault_compiler.sql.functions.arithmetic import raw
 from covault_compiler.sql.functions.coercion import (
     EXACT,
     NUMERIC,
-    TEMPORAL,
     expect,
     is_string,
     name,
     unscaled,
 )
-from covault_compiler.sql.functions.literals import value_of
+from covault_compiler.sql.functions.literals import folded, value_of
 from covault_compiler.sql.functions.operators import Operand
+from covault_compiler.sql.functions.raw_time import on_first_day
 from covault_compiler.sql.functions.temporal import Interval, shift
-from covault_compiler.sql.logical.expressions import BIGINT, DATE, INTEGER, Call, Expr, Literal, Op
+from covault_compiler.sql.logical.expressions import BIGINT, DATE, INTEGER, TIME, Expr, Literal, Op
 from covault_compiler.sql.logical.nodes import SortKey, Span
 from covault_compiler.sql.parse.syntax import UnmarkedSqlError
-from covault_compiler.sql.types import MICROSECONDS_PER_DAY, SqlType
+from covault_compiler.sql.types import DATES_AND_TIMES, MICROSECONDS_PER_DAY, SqlType
 
 _MOST_MONTHS = 120_000
 _MOST_UNITS = 10**38
@@ -47,16 +47,16 @@ class Distance(NamedTuple):
 
 def distance(offset: Operand, key: SqlType, sign: int) -> Distance:
     """What an offset comes to, for a key of this type."""
-    if key.kind not in (*EXACT, *TEMPORAL):
+    if key.kind not in (*EXACT, *DATES_AND_TIMES):
         raise UnmarkedSqlError(
-            f"A RANGE offset needs an order by an integer, a DECIMAL, a date or a timestamp, not {name(key)}."
+            f"A RANGE offset needs an order by an integer, a DECIMAL, a date or a time, not {name(key)}."
         )
     day = 1 if key == DATE else MICROSECONDS_PER_DAY
-    if isinstance(offset, Interval) and key.kind in TEMPORAL:
+    if isinstance(offset, Interval) and key.kind in DATES_AND_TIMES:
         months, days, microseconds = (_constant(part) if part else Fraction(0) for part in offset[:3])
         units = (days + microseconds / MICROSECONDS_PER_DAY) * day
-    elif isinstance(offset, Interval) or (key.kind in TEMPORAL and (key != DATE or is_string(offset))):
-        wanted = "an interval, such as INTERVAL 30 DAY" if key.kind in TEMPORAL else "a number"
+    elif isinstance(offset, Interval) or (key.kind in DATES_AND_TIMES and (key != DATE or is_string(offset))):
+        wanted = "an interval, such as INTERVAL 30 DAY" if key.kind in DATES_AND_TIMES else "a number"
         raise UnmarkedSqlError(f"An offset from {name(key)} must be {wanted}.")
     else:
         months = Fraction(0)
@@ -69,6 +69,8 @@ def distance(offset: Operand, key: SqlType, sign: int) -> Distance:
 def span(order: SortKey, start: Distance | None, end: Distance | None) -> Span:
     """None is the partition's edge."""
     way, key = -1 if order.descending else 1, order.expression
+    if key.type == TIME:  # a frame does not go round midnight
+        key = on_first_day(key)
 
     def edge(months: int, units: int) -> Expr:
         moved = unscaled(shift(key, Interval(Literal(way * months, BIGINT))))[0] if months else key
@@ -100,11 +102,8 @@ def _lengths(start: Distance, end: Distance, key: SqlType) -> tuple[int, int]:
 
 
 def _constant(e: Expr) -> Fraction:
-    """An interval's parts are sums and products of what was written."""
-    if isinstance(e, Literal):
-        if (value := value_of(e)) is None:
-            raise NullOffset
-        return value
-    if isinstance(e, Call) and e.op in (Op.ADD, Op.MULTIPLY) and e.type == BIGINT:
-        return Fraction((sum if e.op is Op.ADD else prod)(map(_constant, e.args)))
-    raise UnmarkedSqlError("An offset must be a literal or a public parameter.")
+    if (literal := folded(e)) is None:
+        raise UnmarkedSqlError("An offset must be a literal or a public parameter.")
+    if (value := value_of(literal)) is None:
+        raise NullOffset
+    return value
