@@ -27,18 +27,13 @@ class LinkOffer(Model):
     salt: Id = Field(description="From it the creator derives the link's secret again.")
 
 
-def require_browsers(terms: Terms, table: Table) -> None:
-    """Refuses a table to which the page could not contribute."""
+def require_browsers(terms: Terms) -> None:
+    """Refuses a class to which the page could not contribute."""
     if not protocol_of(terms).runs_plans:
         raise ConsentError(
             f"a {terms.protocol} class can have no link: the page splits rows between two parties, and cannot "
             "encrypt tallies for one"
         )
-    for column in table.columns:
-        if column.type.kind in (Kind.TIME, Kind.TIMESTAMPTZ):
-            raise ConsentError(
-                f"{table.name} can have no link: the page cannot fill {column.name}, which is a {column.type}"
-            )
 
 
 def why_uninvited(terms: Terms, table: Table) -> str | None:
@@ -55,7 +50,7 @@ def why_uninvited(terms: Terms, table: Table) -> str | None:
 
 def check_offer(terms: Terms, offer: LinkOffer) -> None:
     """Refuses an invitation that the terms leave no room for."""
-    require_browsers(terms, terms.table(offer.table))
+    require_browsers(terms)
     if reason := why_uninvited(terms, terms.table(offer.table)):
         raise ConsentError(f"a link cannot invite people, since {reason}")
 

@@ -103,7 +103,8 @@ def test_the_leap_day_of_1900_is_no_other_day(tmp_path):
 
 @pytest.mark.parametrize("serial", [0, -1, 0.5])
 def test_a_serial_before_the_first_day_is_refused(tmp_path, serial):
-    assert "a time of day without a date" in refusal(serials(tmp_path / "t.xlsx", serial), "day DATE")
+    words = "a negative time" if serial < 0 else "a time of day without a date"
+    assert words in refusal(serials(tmp_path / "t.xlsx", serial), "day DATE")
 
 
 def test_xls_cannot_tell_the_leap_day_of_1900(tmp_path):

@@ -262,12 +262,6 @@ def test_a_link_invites_nobody_where_the_terms_say_who_contributes(vault, terms,
     refused(study, envelopes.sign(vault.identity, "request", request), 403, reason)
 
 
-def test_a_table_that_the_page_cannot_fill_has_no_link(vault):
-    study = new_class(vault, (), schema="CREATE TABLE t (x INT, woke TIME)")
-    with pytest.raises(ConsentError, match="cannot fill woke, which is a TIME"):
-        study.link("t")
-
-
 def test_a_paillier_class_has_no_link(vault):
     study = new_class(vault, (), protocol="paillier")
     with pytest.raises(ConsentError, match="paillier class can have no link"):

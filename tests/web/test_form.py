@@ -1,7 +1,7 @@
 """A person with a phone, from the link to coming back."""
 
 import json
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from urllib.parse import urlsplit
 
@@ -67,6 +67,21 @@ def test_answering(vault, device):
     assert "Zürich" not in tab.kept() and "2024-02-29" not in tab.kept()
     assert {urlsplit(url).netloc for url in phone.requests} == {urlsplit(link.url).netloc}
     assert not any("upload" in url or "worker" in url for url in phone.requests)
+
+
+def test_times_of_day_and_instants(vault, device):
+    schema = "CREATE TABLE answers (woke TIME CHECK (woke >= TIME '04:00'), seen TIMESTAMPTZ)"
+    study = new_study(vault, schema)
+    tab = device(timezone_id="America/New_York").open(study.link("answers").url).agree()
+    tab.fill("Woke", "03:59")
+    tab.fill("Seen", "2024-11-03T01:30")
+    tab.press("Send my answers")
+    tab.says("from 04:00 onwards", "outside the range", "America/New York", "The clocks were changed")
+    tab.fill("Woke", "06:45")
+    tab.fill("Seen", "2024-07-01T22:30")
+    tab.press("Send my answers")
+    tab.is_at("Your answers are in")
+    assert rows_of(study, "SELECT * FROM answers") == [(time(6, 45), datetime(2024, 7, 2, 2, 30, tzinfo=UTC))]
 
 
 def test_the_keyboard_alone(vault, device):

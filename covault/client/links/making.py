@@ -29,7 +29,7 @@ class LinkMaker:
     def make(self, name: str, people: int | None, answers: int | None, upload: bool, ask_id: bool) -> Link:
         """Logs the link's invitation, if its table takes one."""
         terms, table = self._terms, self._terms.table(name)
-        require_browsers(terms, table)
+        require_browsers(terms)
         if upload and answers is not None:
             raise DataError("answers= is for a form, and an upload page takes any rows")
         answers = None if upload else 1 if answers is None else answers

@@ -24,3 +24,4 @@ LEAP_DAY = BadCell("is Excel's 29 February 1900, a day that never was", "1900-02
 MAYBE_LEAP_DAY = BadCell(
     "may be Excel's 29 February 1900, a day that never was", advice="Save the workbook as .xlsx, which tells."
 )
+NEGATIVE_TIME = BadCell("is a negative time, or a day before the workbook's calendar starts")

@@ -2,8 +2,10 @@
 
 import io
 from collections.abc import Iterator
-from datetime import date
+from datetime import date, time
+from functools import cache, partial
 from itertools import islice
+from math import inf
 from typing import Any
 
 from python_calamine import (
@@ -17,7 +19,7 @@ from python_calamine import (
 
 from covault.client.sheets import xlsx
 from covault.client.sheets.serving import serve
-from covault.client.sheets.values import LEAP_DAY, MAYBE_LEAP_DAY, BadCell, CellArea
+from covault.client.sheets.values import LEAP_DAY, MAYBE_LEAP_DAY, NEGATIVE_TIME, BadCell, CellArea
 from covault_compiler.errors import DataError
 
 _MAX_CELLS = 50_000_000
@@ -76,7 +78,7 @@ class Loader:
 
     def _rows_of(self, sheet: CalamineSheet) -> Iterator[list[Any]]:
         margin: list[Any] = [None] * (sheet.start or (0, 0))[1]
-        leap_days = None
+        within = cache(partial(xlsx.numbers_within, self._content, sheet.name))
         for number, cells in enumerate(sheet.iter_rows(preserve_errors=True, empty_as_none=True)):
             row = margin + cells
             for place, cell in enumerate(cells, len(margin)):
@@ -86,11 +88,10 @@ class Loader:
                     # The reader gives this day for serial 59 and for 60.
                     if not self._is_xlsx:
                         row[place] = MAYBE_LEAP_DAY
-                        continue
-                    if leap_days is None:
-                        leap_days = set(xlsx.sixties(self._content, sheet.name))
-                    if (number, place) in leap_days:
+                    elif (number, place) in within(60, 61):
                         row[place] = LEAP_DAY
+                elif type(cell) is time and self._is_xlsx and (number, place) in within(-inf, 0):
+                    row[place] = NEGATIVE_TIME  # the reader would take it round the clock
             yield row
 
 

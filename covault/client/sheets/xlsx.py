@@ -68,11 +68,16 @@ def uncalculated(content: bytes, sheet_name: str) -> Iterator[CellArea]:
         )
 
 
-def sixties(content: bytes, sheet_name: str) -> Iterator[tuple[int, int]]:
-    """The row and column of each number from 60 to below 61. As a date, that is 29 February 1900."""
-    for row, column, cell in _cells(_parts(content, sheet_name)[1]):
-        if cell.get("t", "n") == "n" and 60 <= float(cell.findtext("{*}v") or 0) < 61:
-            yield row, column
+def numbers_within(content: bytes, sheet_name: str, low: float, high: float) -> set[tuple[int, int]]:
+    """The row and column of each number from `low` to below `high`, whatever its format."""
+    xml = _parts(content, sheet_name)[1]
+    if high <= 0 and not re.search(rb"v>\s*-", xml):  # spares most sheets of times a second parse
+        return set()
+    return {
+        (row, column)
+        for row, column, cell in _cells(xml)
+        if cell.get("t", "n") == "n" and low <= float(cell.findtext("{*}v") or 0) < high
+    }
 
 
 def _parts(content: bytes, sheet_name: str) -> tuple[Element, bytes]:

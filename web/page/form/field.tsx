@@ -102,6 +102,7 @@ function Box({ question, value = "", onInput, attributes }: Props & { attributes
   };
   switch (control.kind) {
     case "date":
+    case "time":
     case "datetime-local": {
       // A date that is only partly typed fires no input event.
       const look = (event: Event) => {

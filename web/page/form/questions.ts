@@ -3,6 +3,7 @@
 import { Refusal } from "../../src/data/refusal.ts";
 import type { Column } from "../../src/data/table.ts";
 import { formValue, valueText } from "../../src/data/values.ts";
+import { deviceZone, Zone } from "../../src/data/zones.ts";
 import type { ColumnLayout, Form } from "../../src/index.ts";
 import { counted, day, labelOf } from "../words.ts";
 
@@ -20,6 +21,7 @@ const PLAINER = [
   ["decimal places", "That has too many decimal places."],
   ["too long", "That is too long."],
   ["decimals or thousands", "That could be read two ways. Leave out any mark between the thousands."],
+  ["skipped or showed twice", "The clocks were changed then. Choose a time before or after that hour."],
 ] as const;
 
 export interface Choice {
@@ -31,7 +33,7 @@ export interface Choice {
 
 export type Control =
   | { kind: "list" | "row" | "scale" | "menu"; choices: Choice[] }
-  | { kind: "date" | "datetime-local"; min: string; max: string }
+  | { kind: "date" | "time" | "datetime-local"; min: string; max: string }
   | { kind: "number"; keypad: "numeric" | "decimal" | "text" }
   | { kind: "line" | "lines" | "code" };
 
@@ -61,7 +63,7 @@ export function questionsOf(
         column,
         label: labelOf(column),
         help: column.help,
-        hint: "choices" in control ? "" : hintFor(column),
+        hint: "choices" in control ? "" : hintFor(column) + zoneNote(column),
         control,
         optional: column.nullable,
         isPublic: table.partitionBy.includes(column.name),
@@ -77,10 +79,10 @@ export function answerTo(question: Question, text: string): { raw?: bigint | nul
   }
   if ("choices" in control) return { raw: BigInt(text) };
   if ("min" in control && text === UNFINISHED)
-    return { error: "This date is unfinished, or does not exist." };
+    return { error: `This ${control.kind === "time" ? "time" : "date"} is unfinished, or does not exist.` };
   try {
     // A phone's keyboard adds a space after a word, which would make "York " differ from "York".
-    return { raw: formValue(column, text.trim()) };
+    return { raw: formValue(column, text.trim(), { timezone: zoneOf(column) }) };
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
 
@@ -118,8 +120,11 @@ function controlFor(column: ColumnLayout): Control {
       return { kind: "number", keypad: low < 0n ? "text" : "decimal" };
     case "DATE":
       return { kind: "date", min: written(low, column), max: written(high, column) };
-    case "TIMESTAMP": {
-      const minute = (raw: bigint) => written(raw, column).slice(0, 16).replace(" ", "T");
+    case "TIME":
+      return { kind: "time", min: written(low, column).slice(0, 5), max: written(high, column).slice(0, 5) };
+    case "TIMESTAMP":
+    case "TIMESTAMPTZ": {
+      const minute = (raw: bigint) => onDevice(raw, column).slice(0, 16).replace(" ", "T");
       return { kind: "datetime-local", min: minute(low), max: minute(high) };
     }
     case "VARCHAR":
@@ -145,10 +150,15 @@ export function hintFor(column: Column): string {
       if (!type.scale) return `A whole number${bounds}.`;
       return `A number${bounds}, with up to ${counted(type.scale, "decimal place")}.`;
     }
+    case "TIME": {
+      const bound = (text: string, natural: string) => text !== natural && text.replace(/:00$/, "");
+      return `A time of day${range(bound(least, "00:00:00"), bound(most, "23:59:59.999999"))}.`;
+    }
     case "DATE":
-    case "TIMESTAMP": {
-      const bound = (text: string, natural: string) => !text.startsWith(natural) && day(text.slice(0, 10));
-      const bounds = range(bound(least, FIRST_YEAR), bound(most, LAST_YEAR));
+    case "TIMESTAMP":
+    case "TIMESTAMPTZ": {
+      const bound = (raw: bigint) => !isNatural(raw, column) && day(onDevice(raw, column).slice(0, 10));
+      const bounds = range(bound(low), bound(high));
       return `${type.kind === "DATE" ? "A date" : "A date and time"}${bounds}.`;
     }
     case "VARCHAR":
@@ -167,7 +177,25 @@ export function hintFor(column: Column): string {
 }
 
 const written = (raw: bigint, { type }: Column): string =>
-  ["INTEGER", "DECIMAL", "DATE", "TIMESTAMP"].includes(type.kind) ? (valueText(raw, type) ?? "") : "";
+  /^(INTEGER|DECIMAL|DATE|TIME)/.test(type.kind) ? (valueText(raw, type) ?? "") : "";
+
+/** Whether a bound on dates is only the type's own. */
+const isNatural = (raw: bigint, column: Column): boolean =>
+  [FIRST_YEAR, LAST_YEAR].includes(written(raw, column).slice(0, 10));
+
+/** A person gives an instant as their own clock showed it. */
+const zoneOf = ({ type }: Column): string | undefined =>
+  type.kind === "TIMESTAMPTZ" ? deviceZone() : undefined;
+
+function zoneNote(column: Column): string {
+  const zone = zoneOf(column);
+  return zone ? ` It is in this device's time zone, ${zone.replaceAll("_", " ")}.` : "";
+}
+
+function onDevice(raw: bigint, column: Column): string {
+  const zone = zoneOf(column);
+  return written(zone && !isNatural(raw, column) ? new Zone(zone).wallTime(raw) : raw, column);
+}
 
 function range(least: string | false, most: string | false): string {
   if (least && most) return ` from ${least} to ${most}`;

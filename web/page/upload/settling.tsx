@@ -39,9 +39,9 @@ const WORDING: Record<Asked, Wording> = {
     words: { true: "Round them, in every column" },
   },
   timezone: {
-    question: "Does the study keep its times in UTC?",
+    question: "Which time zone does this column use?",
     name: "Time zone",
-    words: { UTC: "Convert the times to UTC" },
+    example: "Europe/Berlin",
   },
   encoding: {
     question: "How is the file's text encoded?",

@@ -5,7 +5,6 @@ import type { Link } from "../connection/link.ts";
 import { Refused } from "../connection/refusals.ts";
 import type { Identity } from "../crypto/keys.ts";
 import type { Table } from "../data/table.ts";
-import { DataError } from "../errors.ts";
 import type { ColumnLayout, Layout } from "../wire/layout.ts";
 import { tableOf } from "./opening.ts";
 
@@ -44,11 +43,6 @@ export function formOf(
     ...table.columns.map(({ since }) => (since > table.since && isDeclined(since) ? since : Infinity)),
   );
   const columns = table.columns.filter(({ since }) => since < cut);
-  for (const { name: column, type } of columns) {
-    if (type.kind === "TIME" || type.kind === "TIMESTAMPTZ") {
-      throw new DataError(`${name}.${column} is a ${type.kind}, which only the Python client can contribute`);
-    }
-  }
   const siteColumn = table.columns.find((column) => column.name === table.site_column);
   const person = name === link.table ? link.person : undefined;
   return {

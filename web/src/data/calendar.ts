@@ -53,3 +53,7 @@ export function momentText({ day, micro }: Moment, withTime: boolean): string {
   const part = micro % 1e6 ? `.${String(micro % 1e6).padStart(6, "0")}` : "";
   return `${iso.slice(0, 10)} ${iso.slice(11, 19)}${part}`;
 }
+
+export function clockText(moment: Moment): string {
+  return momentText(moment, true).slice("1970-01-01 ".length);
+}

@@ -17,6 +17,7 @@ import { readWorkbook } from "./sources/workbook.ts";
 import { type ColumnSummary, summarise } from "./summary.ts";
 import type { Table } from "./table.ts";
 import { quoted } from "./text.ts";
+import { Zone } from "./zones.ts";
 
 export type { ColumnSummary, Fault, Found };
 
@@ -122,13 +123,7 @@ function checkOptions(table: Table, options: Options): void {
     const message = `A browser does not read the encoding ${quoted(encoding)}. Save the file as UTF-8.`;
     throw new FileRefusal(message, { option: "encoding", choices: ENCODINGS });
   }
-  if (timezone !== undefined && timezone !== "UTC") {
-    throw new FileRefusal(
-      "A browser converts times only to UTC, since its table of zones may differ from other sources'. " +
-        "Write local times without an offset.",
-      { option: "timezone", choices: ["UTC"] },
-    );
-  }
+  if (timezone !== undefined) new Zone(timezone);
   if (dateFormat !== undefined) dateReader(dateFormat);
   const named = { null: Object.keys(options.null ?? {}), columns: Object.values(options.columns ?? {}) };
   for (const option of ["null", "columns"] as const) {

@@ -3,7 +3,7 @@
 export interface Options {
   /** Allows digits to be lost. */
   round?: boolean;
-  /** With "UTC", the only zone that a browser takes, times that have an offset are converted to it. */
+  /** The zone of a TIMESTAMPTZ's times that have no offset. With "UTC", other columns take times that have one. */
   timezone?: string;
   /** As for strptime. */
   dateFormat?: string;

@@ -1,5 +1,5 @@
 import { hexToBytes } from "@noble/hashes/utils.js";
-import { fromWallTime, momentText } from "./calendar.ts";
+import { clockText, fromWallTime, momentText } from "./calendar.ts";
 import type { SqlType } from "./table.ts";
 
 /** The value whose raw form this is, as text that converts to it again. */
@@ -21,9 +21,9 @@ export function rawText(raw: bigint, type: SqlType): string {
     case "TIMESTAMP":
       return momentText(fromWallTime(raw), true);
     case "TIMESTAMPTZ":
-      return `${momentText(fromWallTime(raw), true)}Z`;
+      return `${momentText(fromWallTime(raw), true)}+00:00`;
     case "TIME":
-      return momentText(fromWallTime(raw), true).slice("1970-01-01 ".length);
+      return clockText(fromWallTime(raw));
     case "ENUM":
       return type.labels[Number(raw)] as string;
     case "VARCHAR": {

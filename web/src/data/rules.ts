@@ -9,9 +9,10 @@ import { rawText } from "./raw-text.ts";
 import { Ambiguous, Refusal, ROUND } from "./refusal.ts";
 import type { Column, SqlType } from "./table.ts";
 import { casefold, quoted, strip } from "./text.ts";
-import { microseconds, timeReaders } from "./times.ts";
+import { instant, microseconds, readClock, timeReaders } from "./times.ts";
 import { Ways } from "./ways.ts";
 import { WORDS } from "./words.ts";
+import { Zone } from "./zones.ts";
 
 type Filled = Exclude<Cell, null>;
 
@@ -24,6 +25,7 @@ export class Rules {
   readonly #type: SqlType;
   readonly #round: boolean;
   readonly #point: boolean;
+  readonly #zone?: Zone;
   readonly #marks: Ways<Decimal>;
   readonly #orders: Ways<Moment>;
   readonly #labels: Map<string, number>;
@@ -42,6 +44,7 @@ export class Rules {
     const [type, codes] = [column.type, nullCodes(options, column.name)];
     this.#type = type;
     this.#round = options.round ?? false;
+    this.#zone = options.timezone ? new Zone(options.timezone) : undefined;
     // Where three places are expected, 1.234 is no cause for doubt.
     this.#point = point && (type.scale >= 3 || this.#round);
     const marks = (options.decimal ? [options.decimal] : MARKS).map(
@@ -55,7 +58,8 @@ export class Rules {
     this.#nulls = nullTexts(type, codes);
     this.#nullNumbers = this.#codes.flatMap((code) => parseNumber(code, ".") ?? []);
     this.#nullTimes = this.#codes.flatMap((code) => {
-      const readings = this.#orders.all.flatMap((read) => read(code) ?? []);
+      const readers = type.kind === "TIME" ? [readClock] : this.#orders.all;
+      const readings = readers.flatMap((read) => read(code) ?? []);
       const times = new Set(readings.filter((moment) => moment.offset === undefined).map(wallTime));
       return times.size === 1 ? [...times] : [];
     });
@@ -63,7 +67,8 @@ export class Rules {
 
   /** Whether no further cell can be ambiguous. */
   get isSettled(): boolean {
-    return (["DATE", "TIMESTAMP"].includes(this.#type.kind) ? this.#orders : this.#marks).isSettled;
+    return (["DATE", "TIMESTAMP", "TIMESTAMPTZ"].includes(this.#type.kind) ? this.#orders : this.#marks)
+      .isSettled;
   }
 
   /** The integer that stands for a cell, or null for NULL. A bad cell throws its cause. */
@@ -100,10 +105,10 @@ export class Rules {
       }
       case "DATE":
       case "TIMESTAMP":
-        return this.#time(this.#moment(cell));
       case "TIMESTAMPTZ":
+        return this.#time(this.#moment(cell));
       case "TIME":
-        throw new Refusal(`would be a ${this.#type.kind}, which only the Python client can contribute`);
+        return this.#time(clock(cell));
       case "BOOLEAN": {
         const word = strip(asText(cell)).toLowerCase();
         if (WORDS.true.includes(word)) return 1n;
@@ -170,8 +175,12 @@ export class Rules {
 
   #time(moment: Moment): bigint | null {
     if (this.#nullTimes.length && this.#nullTimes.includes(wallTime(moment))) return null;
-    const time = microseconds(moment, this.options);
-    if (this.#type.kind === "TIMESTAMP") return time;
+    const time = (this.#type.kind === "TIMESTAMPTZ" ? instant : microseconds)(
+      moment,
+      this.#zone,
+      this.#round,
+    );
+    if (this.#type.kind !== "DATE") return time;
     if (time % DAY_MICROSECONDS && !this.#round) {
       throw new Refusal("has a time of day, which a DATE cannot hold", ROUND);
     }
@@ -217,6 +226,14 @@ function asText(cell: Filled): string {
   return typeof cell === "object"
     ? refuse(`is ${cellKind(cell)}, which does not fit the column`)
     : cellText(cell);
+}
+
+function clock(cell: Filled): Moment {
+  const isWritten = typeof cell === "string" || (typeof cell === "object" && cell.kind === "time of day");
+  return (
+    (isWritten && readClock(strip(cellText(cell)))) ||
+    refuse("is not a time of day before 24:00, such as 14:30 or 2:30 PM, with no date or UTC offset")
+  );
 }
 
 function varchar(cell: Filled, size: number): bigint {

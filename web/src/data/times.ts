@@ -2,9 +2,9 @@
 
 import { atTime, FIRST_DAY, fromWallTime, LAST_DAY, type Moment, midnight, wallTime } from "./calendar.ts";
 import { dateReader } from "./date-format.ts";
-import type { Options } from "./options.ts";
 import { Refusal, ROUND } from "./refusal.ts";
 import { WORDS } from "./words.ts";
+import { deviceZone, type Zone } from "./zones.ts";
 
 /** The time that a text is in one way of writing dates, if any. */
 export type TimeReader = (text: string) => Moment | undefined;
@@ -12,6 +12,7 @@ export type TimeReader = (text: string) => Moment | undefined;
 const MONTHS = new Map(WORDS.months.flatMap((names, i) => names.map((name) => [name, i + 1] as const)));
 const TIME =
   /(?:T|,? +)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?[ \u202f]?([AP]M)? ?(?:(Z|UTC|GMT)|([-+])(\d\d)(?::?([0-5]\d))?)?$/i;
+const CLOCK = /^\d\d?:[\d:.,]+[ \u202f]?([AP]M)?$/i;
 const ISO = /^(?<y>\d{4})([-/.])(?<m>\d\d?|[a-z]+)\2(?<d>\d\d?)$/;
 const UNAMBIGUOUS = [
   ISO,
@@ -59,21 +60,50 @@ function withClock(dayOf: TimeReader): TimeReader {
   };
 }
 
-/** Wall time since 1970. Refuses a UTC offset with no `timezone`, and nanoseconds without `round`. */
-export function microseconds(moment: Moment, { timezone, round }: Options): bigint {
-  let time = wallTime(moment);
-  if (moment.offset !== undefined) {
-    if (timezone !== "UTC") {
-      throw new Refusal(
-        "has a UTC offset, which the column cannot hold",
-        { option: "timezone", choices: ["UTC"] },
-        "Unless the column is kept in UTC, write local times without an offset.",
-      );
-    }
-    time -= BigInt(moment.offset);
-    const { day } = fromWallTime(time);
-    if (day < FIRST_DAY || day > LAST_DAY) throw new Refusal("lies outside the years 1 to 9999");
+/** The time of day that a text is, if any, on the first day of 1970. */
+export function readClock(text: string): Moment | undefined {
+  return CLOCK.test(text) ? onFirstDay(` ${text}`) : undefined;
+}
+
+const onFirstDay = withClock((text) => (text ? undefined : midnight(1970, 1, 1)));
+
+/** Microseconds since 1970 in UTC. A moment with no offset is in `zone`, whose clocks must show it just once. */
+export function instant(moment: Moment, zone: Zone | undefined, round: boolean): bigint {
+  const time = wallTime(moment);
+  if (moment.offset !== undefined) return checked(time - BigInt(moment.offset), moment, round);
+  if (!zone) {
+    throw new Refusal(
+      "has no UTC offset, which a TIMESTAMPTZ needs",
+      { option: "timezone", choices: [...new Set([deviceZone(), "UTC"])] },
+      "Name the zone that it was recorded in.",
+    );
   }
-  if (moment.nanoseconds && !round) throw new Refusal("is finer than a microsecond", ROUND);
+  const [first, second] = zone.instants(time);
+  if (first === undefined || second !== undefined) {
+    const problem = "is a time that the zone's clocks skipped or showed twice";
+    throw new Refusal(problem, undefined, "Write it with its UTC offset.");
+  }
+  return checked(first, moment, round);
+}
+
+/**
+ * Wall time since 1970. Refuses nanoseconds without `round`, and a UTC offset unless `zone` is UTC: the browser's
+ * table of any other zone may differ from other sources'.
+ */
+export function microseconds(moment: Moment, zone: Zone | undefined, round: boolean): bigint {
+  if (moment.offset !== undefined && zone?.name !== "UTC") {
+    throw new Refusal(
+      "has a UTC offset, which the column cannot hold",
+      { option: "timezone", choices: ["UTC"] },
+      "A browser converts times only to UTC. Unless the column is kept in that, write local times without an offset.",
+    );
+  }
+  return checked(wallTime(moment) - BigInt(moment.offset ?? 0), moment, round);
+}
+
+function checked(time: bigint, { nanoseconds }: Moment, round: boolean): bigint {
+  const { day } = fromWallTime(time);
+  if (day < FIRST_DAY || day > LAST_DAY) throw new Refusal("lies outside the years 1 to 9999");
+  if (nanoseconds && !round) throw new Refusal("is finer than a microsecond", ROUND);
   return time;
 }

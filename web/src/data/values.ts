@@ -11,9 +11,9 @@ export { Refusal } from "./refusal.ts";
 export function formValue(
   column: Column,
   text: string | boolean | null,
-  { decimal }: Pick<Options, "decimal"> = {},
+  { decimal, timezone }: Pick<Options, "decimal" | "timezone"> = {},
 ): bigint | null {
-  return new Rules(column, { decimal, null: { [column.name]: [""] } }, true).raw(text);
+  return new Rules(column, { decimal, timezone, null: { [column.name]: [""] } }, true).raw(text);
 }
 
 /** The text of a raw value, which `formValue` reads back. */

@@ -166,7 +166,7 @@ test("a repeated key is told by its lines", async () => {
 test.each<[Options, string]>([
   [{ dateFormat: "%d/%m" }, "one year"],
   [{ dateFormat: "%j %Y" }, "It may use"],
-  [{ timezone: "America/Vancouver" }, "only to UTC"],
+  [{ timezone: "America/Atlantis" }, "A time zone is"],
   [{ encoding: "latin-1" }, "does not read the encoding"],
   [{ delimiter: '"' }, "A delimiter is"],
   [{ header: 0 }, "from 1"],

@@ -80,3 +80,8 @@ test("partitions are sorted with NULL last, and their rows by key", () => {
   ]);
   expect(partitions(table, rowsOf(table, []))).toEqual([]);
 });
+
+test("a TIMESTAMP is converted to no zone but UTC", () => {
+  const rules = new Rules(column("TIMESTAMP"), { timezone: "America/Vancouver" }, true);
+  expect(() => rules.raw("2024-04-13 14:30Z")).toThrow("has a UTC offset");
+});

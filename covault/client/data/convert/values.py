@@ -170,7 +170,7 @@ class Rules:
         if isinstance(value, date):
             return times.from_object(value)
         if isinstance(value, time):
-            raise Refusal("is a time of day without a date", "In a workbook, so is any day up to serial 0.")
+            raise Refusal("is a time of day without a date", "In a workbook, so is serial 0.")
         readings = self._readings(times.parse_moment, as_text(value), "order of day and month", _DATE_ADVICE)
         if not readings:
             if self.options.date_format:

@@ -1,6 +1,6 @@
 /** A workbook keeps a date as a number, which only its format marks as one. */
 
-import { DAY_MILLISECONDS, fromWallTime, LAST_DAY } from "../../calendar.ts";
+import { clockText, DAY_MILLISECONDS, fromWallTime, LAST_DAY } from "../../calendar.ts";
 import type { Cell } from "../../cell.ts";
 import { timeReaders } from "../../times.ts";
 import { damaged } from "./archive.ts";
@@ -10,6 +10,7 @@ export type Format = "number" | "date" | "duration";
 /** The days from 30 December 1899 to 1970, and to 1904. */
 const [UNTIL_1970, UNTIL_1904] = [25_569, 1462];
 const LAST_OF_FEBRUARY_1900 = 60 - UNTIL_1970;
+const NEGATIVE_TIME = "is a negative time, or a day before the workbook's calendar starts";
 const LEAP_DAY: Cell = {
   kind: "fault",
   text: "1900-02-29",
@@ -44,13 +45,18 @@ export function formatted(serial: number, format: Format, from1904: boolean): Ce
   // Python has no duration of a thousand million days.
   if (format === "duration" && Math.abs(serial) >= 1e9) throw damaged();
   if (format === "duration") return { kind: "duration", text: `${serial} days` };
-  if (!(serial >= 1)) return { kind: "time of day", text: String(serial) };
+  if (!(serial >= 0)) return { kind: "fault", text: "", problem: NEGATIVE_TIME };
+  if (serial < 1) return { kind: "time of day", text: clockOf(serial) };
   if (serial > UNTIL_1970 + LAST_DAY + 1) return serial;
   const days = from1904 ? serial + UNTIL_1904 : serial < 60 ? serial + 1 : serial;
   const time = Math.round(days * DAY_MILLISECONDS) - UNTIL_1970 * DAY_MILLISECONDS;
   const moment = fromWallTime(BigInt(time) * 1000n);
   if (moment.day === LAST_OF_FEBRUARY_1900 && serial >= 60) return LEAP_DAY;
   return moment.day > LAST_DAY ? serial : { kind: "date", moment };
+}
+
+function clockOf(fraction: number): string {
+  return clockText(fromWallTime(BigInt(Math.round(fraction * DAY_MILLISECONDS)) * 1000n));
 }
 
 const [readMoment] = timeReaders();
