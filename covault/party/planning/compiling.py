@@ -151,7 +151,9 @@ def _trial_statement(terms: Terms, sql: str, today: date) -> Statement | None:
     lengths = {p.name: 1 for p in declared if p.is_list and not p.public}
     for number in (0, 1):
         raws = {p: number if p.type.kind is Kind.INTEGER else 0 for p in declared if p.public}
-        values = {p.name: (raw,) if p.is_list else raw for p, raw in raws.items()}
+        values: dict[str, int | tuple[int | None, ...] | None] = {
+            p.name: (raw,) if p.is_list else raw for p, raw in raws.items()
+        }
         statement = Statement(
             sql=sql, public_values=values, list_lengths=lengths, today=today, now=this_minute()
         )

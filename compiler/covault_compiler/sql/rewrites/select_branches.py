@@ -135,7 +135,8 @@ def _adding(wanted: _Wanted, conditions: Iterable[Expr]) -> _Wanted:
 def _constant(node: Node, e: Expr) -> Hashable | None:
     """The value that a column has in every row, if that is known."""
     while isinstance(node, Project) and isinstance(e, Ref):
-        node, e = node.child, _source(dict(node.columns).get(e, e))
+        e = _source(dict(node.columns).get(e, e))
+        node = node.child
     return _value(e) if isinstance(e, Literal) else None
 
 

@@ -1,4 +1,4 @@
-import{B,C,Ct as l,D,E,F,I,L,M,N,O,R,U,V,W,bt as h,ct as g,dt as _,et as v,ht as y,j,k,lt as S,mt as a,nt as w,rt as T,tt as i,wt as P,yt as u,z}from"./index-BUbEDoV_.js";import{K,L as b,j as c}from"./partitions-B9m7m-5s.js";import{n,r,t}from"./cose-CvTdCNNe.js";var o=`package policy
+import{B,C,Ct as l,D,E,F,I,L,M,N,O,R,U,V,W,bt as h,ct as g,dt as _,et as v,ht as y,j,k,lt as S,mt as a,nt as w,rt as T,tt as i,wt as P,yt as u,z}from"./index-Cuz7FiP6.js";import{K,L as b,j as c}from"./partitions-B9m7m-5s.js";import{n,r,t}from"./cose-OKH_q58Z.js";var o=`package policy
 
 api_version := "0.10.0"
 framework_version := "0.2.3"
