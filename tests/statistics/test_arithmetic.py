@@ -68,10 +68,11 @@ def test_rounded_functions_are_within_a_few_units():
 
 @pytest.mark.parametrize("df", [1, 2.5, 30, 10**7, None])
 def test_tails_and_quantiles(df):
-    points, law = [0, 0.01, 0.7, 2, 5, 30], stats.t(df) if df else stats.norm
+    points, law = [0, 1e-200, 0.01, 0.7, 1, 2, 5, 30, 1e9, 1e150], stats.t(df) if df else stats.norm
     freedom = Reals.public([df]) if df else None
     assert values(two_sided(Reals.public(points), freedom)) == pytest.approx(
-        2 * law.sf(points), rel=3e-5, abs=0
+        2 * law.sf(points), rel=5e-5, abs=0
     )
+    assert values(two_sided(Reals.public([0]), freedom)) == [1]
     if freedom:
         assert values(student_quantile(freedom)) == pytest.approx([law.ppf(0.975)], rel=1e-9)

@@ -10,8 +10,11 @@ import statsmodels.api as sm
 from scipy.special import expit
 
 from covault import NoEstimate, SqlError
+from covault.policy.protocols import protocol_named
+from covault.runtime.demand import forecast, running_model
 from covault_compiler.planner.core.plan import Piece
 from covault_compiler.planner.query import Tuning, plan_query
+from covault_compiler.program.link_profile import LinkProfile
 from covault_compiler.program.task import Rows, Segment
 from covault_compiler.sql.schema.create_table import parse_schema
 from tests.oracle import SHUFFLING, bound_query
@@ -90,6 +93,18 @@ def test_rare_events_in_several_tasks(model):
     frame = cohort(2500, base=-6)
     assert 5 < frame.died.sum() < 20
     both(frame, model, ["dose", "smoker"], tuning=Tuning(task_bits=1 << 18, cost_model=SHUFFLING))
+
+
+def test_on_a_long_link_three_parties_leave_the_matrix_to_two():
+    link, call = LinkProfile.nearest(0.01, None, "time"), LOGISTIC.format("dose, smoker")
+    far = Tuning(cost_model=protocol_named("three-party").cost_model.on(link))
+    assert fitted(study_of(cohort(200), tuning=far), call).equals(fitted(study_of(cohort(200)), call))
+
+    query, _ = bound_query("CREATE TABLE t (died BOOLEAN, dose TINYINT, smoker BOOLEAN)", f"FROM {call}", {})
+    plan = plan_query(query, {"t": [Piece(Rows(Segment("t.0", 20_480), 0, 20_480), ())]}, far)
+    by_two = {s.title for s in plan.stages if not running_model("three-party", link, s).hands_over}
+    assert "glm: improve the estimates" in by_two and "glm: add up the rows" not in by_two
+    assert forecast(plan, "three-party", link).cost.rounds < 12_000
 
 
 @pytest.mark.parametrize("model", [LOGISTIC, POISSON, COX], ids=["logistic", "poisson", "cox"])

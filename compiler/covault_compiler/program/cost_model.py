@@ -37,6 +37,7 @@ class CostModel:
     in_flight: int = 1  # tasks that wait for the link at the same time
     copies: int = 1  # of each program that will run as one, and so share its rounds
     shuffles: ShuffleCosts | None = None  # if the protocol can shuffle rows by itself
+    hands_over: bool = False  # a stage of few gates in many layers, to two parties that garble it
     task_bits: int = TASK_BITS
     task_lanes: int = 1 << 18  # the most rows in one task
     fixed_memory: int = 0  # the part of `task_memory` that does not grow with the program
@@ -54,6 +55,11 @@ class CostModel:
     def for_lists(self) -> Self:
         """The model for work on many short lists at once, which only networks can do."""
         return replace(self, shuffles=None) if self.shuffles else self
+
+    @property
+    def parts_deep_work(self) -> bool:
+        """Whether deep work on a few numbers should have a stage apart from the work on all rows."""
+        return self.hands_over and self.link.round_trip > 0 and self.link.prefer != "bytes"
 
     def counts(self, and_gates: int) -> bool:
         """Whether both parties count the failures of a stage of this size."""

@@ -88,6 +88,7 @@ COSTS = ThreePartyCosts(
     task_rounds=14,  # the pairs' keys, a load, the layers of its MAC check, and the verdicts
     layer_rounds=1,
     round_seconds=50e-6,
+    hands_over=True,
     task_bits=1 << 27,
     task_lanes=1 << 20,
     fixed_memory=64 << 20,  # the log, its triples and the runner's slots

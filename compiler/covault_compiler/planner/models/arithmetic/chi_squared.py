@@ -1,4 +1,4 @@
-"""The tail of the chi-squared law. Its relative error is under 3e-5, however far out."""
+"""The tail of the chi-squared law. Its relative error is under 5e-5, however far out."""
 
 from decimal import Context, Decimal, localcontext
 

@@ -52,7 +52,10 @@ class Stages:
         rows = max(map(len, arrays))
         most = [((1 << array.shape.width) - 1) * rows for array in arrays]
         folds = [Fold(FoldOp.SUM, top.bit_length()) for top in most]
-        flow = total_flow(self.schedule, f"{self.name}: {title}", flow_of(arrays), folds)
+        title, long = f"{self.name}: {title}", flow_of(arrays)
+        flow = total_flow(self.schedule, title, long, folds)
+        if long.count == 1 and self.schedule.model.parts_deep_work:
+            flow = self.schedule.store(title, flow).flow(1)
         codes = arrays_of(flow, [whole(0, max(most))] * len(arrays))
         offsets = constants(array.shape.frame.offset * rows for array in arrays)
         return mapped(_sum, codes[0].followed_by(*codes[1:]), offsets)
