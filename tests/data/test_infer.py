@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from covault.client.data import Options, infer_schema, read
+from covault.client.data.infer import SAMPLE_ROWS
 from covault_compiler.errors import DataError
 from covault_compiler.sql.schema.create_table import parse_schema
 
@@ -71,6 +72,11 @@ def test_a_spreadsheet_export():
         "DECIMAL(5, 1)",
         "DATE",
     ]
+
+
+def test_a_draft_says_if_it_read_only_part():
+    assert "Only the first" in infer_schema(io.StringIO("x\n" + "1\n" * SAMPLE_ROWS))
+    assert "Only the first" not in infer_schema(io.StringIO("x\n1\n"))
 
 
 def test_a_sample_too_wide_for_a_table():

@@ -118,6 +118,9 @@ def test_advice_names_what_would_help():
     assert all(word in advice for word in ("MAX_ROWS", "MAX_GROUPS", "did2 takes 32 bits"))
     assert "did1" not in advice
     assert planned(ddl, "SELECT COUNT(*) FROM e", MILLION).advice() == ()
+    named = "CREATE TABLE e (code VARCHAR(16), note VARCHAR(16))"
+    advice = " ".join(planned(named, "SELECT code, MAX(note) FROM e GROUP BY code", 10_000).advice())
+    assert "code takes 128 bits: as an ENUM" in advice and "note" not in advice
 
 
 def fingerprint():

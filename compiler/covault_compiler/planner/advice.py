@@ -1,4 +1,4 @@
-"""Finds hints and CHECKs that would make a query much cheaper, by planning it with each."""
+"""Finds hints, CHECKs and ENUMs that would make a query much cheaper, by planning it with each."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice, takewhile
 
 from covault_compiler.planner.core.plan import Snapshot
-from covault_compiler.sql.logical.expressions import Ref
+from covault_compiler.sql.logical.expressions import Expr, Ref
 from covault_compiler.sql.logical.nodes import (
     Aggregate,
     Bounded,
@@ -48,11 +48,13 @@ def advise(
     )
 
 
-def _variants(node: Node, rows: int, read: Sequence[Ref]) -> Iterator[tuple[str, Node]]:
-    """The plan with one promise added, for each place that could take one."""
+def _variants(
+    node: Node, rows: int, read: Sequence[Ref], keys: Sequence[Expr] = ()
+) -> Iterator[tuple[str, Node]]:
+    """The plan with one promise added, for each place that could take one. The `keys` group its rows."""
     guess = 10 ** max(1, len(str(rows)) - 3)
     if isinstance(node, Scan):
-        yield from _checks(node, read)
+        yield from _checks(node, read, keys)
     if isinstance(node, Bounded | Shared):
         return
     if isinstance(node, Filter) and node.max_rows is None and not isinstance(node.child, Aggregate):
@@ -67,8 +69,9 @@ def _variants(node: Node, rows: int, read: Sequence[Ref]) -> Iterator[tuple[str,
     if isinstance(node, Join) and node.max_rows is None and _may_multiply(node):
         yield f"If a join gives few rows, say so: with /*+ MAX_ROWS({rows}) */", replace(node, max_rows=rows)
     inputs = children(node)
+    keys = [key for _, key in node.keys] if isinstance(node, Aggregate) else keys
     for place, child in enumerate(inputs):
-        for text, other in _variants(child, rows, read):
+        for text, other in _variants(child, rows, read, keys):
             yield text, with_children(node, [*inputs[:place], other, *inputs[place + 1 :]])
 
 
@@ -78,15 +81,19 @@ def _may_multiply(join: Join) -> bool:
     return pairs and not (is_unique(join.left, left) or is_unique(join.right, right))
 
 
-def _checks(scan: Scan, read: Sequence[Ref]) -> Iterator[tuple[str, Node]]:
+def _checks(scan: Scan, read: Sequence[Ref], keys: Sequence[Expr]) -> Iterator[tuple[str, Node]]:
     columns = scan.table.columns
     loaded = [c for c, ref in zip(columns, scan.outputs, strict=True) if ref in read]
     if len(loaded) > _MAX_LOADED:
         return
-    wide = [c for c in loaded if c.type.kind in _NUMERIC and c.width >= 2 * _NARROW]
+    labels = [
+        c for c, ref in zip(columns, scan.outputs, strict=True) if c.type.kind is Kind.VARCHAR and ref in keys
+    ]
+    wide = [c for c in loaded if (c.type.kind in _NUMERIC or c in labels) and c.width >= 2 * _NARROW]
     for column in sorted(wide, key=lambda c: -c.width)[:_MAX_COLUMNS]:
         low = max(column.low, min(0, column.high - (1 << _NARROW)))
         narrow = replace(column, low=low, high=low + (1 << _NARROW) - 1)
         table = replace(scan.table, columns=tuple(narrow if c is column else c for c in columns))
-        text = f"{column.name} takes {column.width} bits: with a CHECK that left it {1 << _NARROW} values"
+        change = "as an ENUM of" if column in labels else "with a CHECK that left it"
+        text = f"{column.name} takes {column.width} bits: {change} {1 << _NARROW} values"
         yield text, replace(scan, table=table)

@@ -69,11 +69,13 @@ def infer_schema(
     wanted = Wanted([], renamed=settings.columns or {})
     batches: list[Cells] = []
     rows = size = 0
+    notice = _NOTICE
     with closing(read_cells(data, wanted, settings)) as source:
         for cells in source:
             batches.append(cells)
             rows, size = rows + len(cells.places), size + sum(map(_size, cells.columns))
             if rows >= SAMPLE_ROWS or size >= _SAMPLE_BYTES:
+                notice += f"-- Only the first {rows:,} rows were read. A dry run checks the rest.\n"
                 break
     if not rows or not wanted.names:
         raise DataError("The sample has no rows to draft a schema from.")
@@ -105,7 +107,7 @@ def infer_schema(
         f"    {line}{',' * (i < len(lines))}{f'  -- {note}' if note else ''}\n"
         for i, (line, note) in enumerate(lines, 1)
     )
-    schema = f"{_NOTICE}{''.join(left_out)}CREATE TABLE {_quoted(name)} (\n{body});\n"
+    schema = f"{notice}{''.join(left_out)}CREATE TABLE {_quoted(name)} (\n{body});\n"
     try:
         [table] = parse_schema(schema).tables
     except SqlError as error:
