@@ -53,6 +53,7 @@ from covault_compiler.sql.logical.walk import reads
 
 def relation_of(context: PlanContext, node: Node, needed: Sequence[Ref]) -> Relation:
     """The node's rows, with at least the columns that are needed."""
+    wanted = set(needed)
     match node:
         case Scan():
             return stored_table(context, node).relation(needed)
@@ -64,11 +65,11 @@ def relation_of(context: PlanContext, node: Node, needed: Sequence[Ref]) -> Rela
         case Filter():
             return _filtered(_sized(_input(context, node.child, [*needed, node.condition]), node), node)
         case Project():
-            columns = {ref: e for ref, e in node.columns if ref in needed}
+            columns = {ref: e for ref, e in node.columns if ref in wanted}
             child = relation_of(context, node.child, _reads(node.child, columns.values()))
             return replace(child, columns={ref: child.resolve(e) for ref, e in columns.items()})
         case Aggregate():
-            calls = [call for ref, call in node.calls if ref in needed]
+            calls = [call for ref, call in node.calls if ref in wanted]
             used = (node.keys, *calls)
             return aggregated(_sized(_input(context, node.child, reads(used)), used), node, needed)
         case Bounded():
@@ -88,7 +89,7 @@ def relation_of(context: PlanContext, node: Node, needed: Sequence[Ref]) -> Rela
         case UnionAll():
             return union([_renamed(context, child, node.outputs, needed) for child in node.inputs], needed)
         case Window():
-            parts = (node.partition, node.order, *(call for ref, call in node.calls if ref in needed))
+            parts = (node.partition, node.order, *(call for ref, call in node.calls if ref in wanted))
             read = _reads(node.child, [*needed, *reads(parts)])
             if isinstance(both := node.child, UnionAll) and len(both.inputs) == 2:
                 rows = interleaved(
@@ -109,7 +110,7 @@ def relation_of(context: PlanContext, node: Node, needed: Sequence[Ref]) -> Rela
                 context.shared[node.label] = held(rows, "hold rows that are used twice")
             kept: Relation = context.shared[node.label]
             names = zip(node.outputs, node.child.outputs, strict=True)
-            return replace(kept, columns={ref: kept.columns[own] for ref, own in names if ref in needed})
+            return replace(kept, columns={ref: kept.columns[own] for ref, own in names if ref in wanted})
 
 
 def _join(context: PlanContext, node: Join, needed: Sequence[Ref]) -> Relation:
@@ -126,7 +127,8 @@ def _join(context: PlanContext, node: Join, needed: Sequence[Ref]) -> Relation:
 
 
 def _renamed(context: PlanContext, node: Node, names: Sequence[Ref], needed: Sequence[Ref]) -> Relation:
-    own = {name: ref for name, ref in zip(names, node.outputs, strict=True) if name in needed}
+    wanted = set(needed)
+    own = {name: ref for name, ref in zip(names, node.outputs, strict=True) if name in wanted}
     relation = _input(context, node, own.values())
     return replace(relation, columns={name: relation.columns[ref] for name, ref in own.items()})
 

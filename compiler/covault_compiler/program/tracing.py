@@ -171,6 +171,7 @@ def _numbers(
 ) -> tuple[_Shape, tuple[int, ...], tuple[int, ...]]:
     """The shape, the planes of the inputs, and how many of those each argument adds."""
     seen: dict[int, set[int]] = {}
+    numbered: dict[int, tuple[dict[int, int], int]] = {}  # for a view, the numbers of so many first arguments
     inputs: list[int] = []
     shape: list[Sequence[int]] = []
     counts = []
@@ -183,10 +184,11 @@ def _numbers(
             shape.append(range(first, first + len(planes)))
             inputs += planes
             continue
-        numbers = {0: 0, 1: 1}
-        for earlier, other, places in zip(arguments, views, shape, strict=False):
-            if other == view:
-                numbers.update(zip(earlier, places, strict=True))
+        numbers, done = numbered.get(view, ({0: 0, 1: 1}, 0))
+        for earlier in range(done, len(shape)):
+            if views[earlier] == view:
+                numbers.update(zip(arguments[earlier], shape[earlier], strict=True))
+        numbered[view] = numbers, len(shape) + 1
         fresh = list(filterfalse(numbers.__contains__, dict.fromkeys(planes)))
         numbers.update(zip(fresh, count(first)))
         inputs += fresh

@@ -42,7 +42,8 @@ _NARROW = 80  # bits: about those of a hash
 def aggregated(relation: Relation, node: Aggregate, needed: Sequence[Ref]) -> Relation:
     """A row for each group of each grouping set, with the aggregates that are needed."""
     keys = [(ref, relation.resolve(e)) for ref, e in node.keys]
-    calls = {ref: _rewritten(call, relation.columns) for ref, call in node.calls if ref in needed}
+    wanted = set(needed)
+    calls = {ref: _rewritten(call, relation.columns) for ref, call in node.calls if ref in wanted}
     settled = ties_settled(calls.values())
     calls = {ref: settled[call] for ref, call in calls.items()}
     limit = None

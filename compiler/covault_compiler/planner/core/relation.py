@@ -150,9 +150,15 @@ class Relation:
 
     def key(self, sort_key: SortKey) -> OrderedBits:
         """The code whose unsigned order is the sort key's."""
-        return OrderedBits(
-            key_shape(self.shape(sort_key.expression)), sort_key.descending, sort_key.nulls_first
-        )
+        if not (key := self._keys.get(sort_key)):
+            shape = key_shape(self.shape(sort_key.expression))
+            key = self._keys[sort_key] = OrderedBits(shape, sort_key.descending, sort_key.nulls_first)
+        return key
+
+    @cached_property
+    def _keys(self) -> dict[SortKey, OrderedBits]:
+        """FIRST of each of many columns asks for the keys of all."""
+        return {}
 
     def resolve(self, expression: Expr) -> Expr:
         """An expression over this relation's columns, in terms of its base."""

@@ -1,7 +1,7 @@
 """Keys and aggregate states as bits, and the values that they turn back into."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from covault_compiler.circuits.keys import OrderedBits, Summand, count_value
@@ -24,7 +24,7 @@ class Keyed:
     """Codes whose unsigned order is that of the keys, the first key being the most significant."""
 
     inputs: tuple[Expr, ...]
-    keys: tuple[OrderedBits, ...]
+    keys: tuple[OrderedBits, ...] = field(hash=False)  # the inputs nearly always tell, and hash far sooner
 
     @property
     def width(self) -> int:

@@ -47,8 +47,8 @@ _Part = tuple[list[tuple[Flow, int]], Callable[[list[list[Bit]]], Value]]
 
 def windowed(relation: Relation, node: Window, needed: Sequence[Ref]) -> Relation:
     """The same rows, with a column for each window function that is needed."""
-    context = relation.context
-    calls = {ref: call for ref, call in node.calls if ref in needed}
+    context, wanted = relation.context, set(needed)
+    calls = {ref: call for ref, call in node.calls if ref in wanted}
     if not calls:
         return relation
     names = {
