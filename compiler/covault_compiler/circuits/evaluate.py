@@ -31,7 +31,8 @@ class Evaluator:
     def __init__(self, values: Mapping[Ref, Value], use_tables: bool = True) -> None:
         self._values, self._use_tables = values, use_tables
         self._shapes: dict[Ref, Shape] = {}
-        self._done: dict[Expr, Value] = {}
+        # A table can change a value's shape, which must not depend on what was asked before.
+        self._done: dict[tuple[Call, bool], Value] = {}
 
     def __call__(self, expression: Expr) -> Value:
         if self._use_tables and isinstance(expression, Call):
@@ -43,7 +44,7 @@ class Evaluator:
     def _visit(self, e: Expr, use_tables: bool) -> Value:
         if not isinstance(e, Call):
             return self._values[e] if isinstance(e, Ref) else Value.literal(e)
-        if value := self._done.get(e):
+        if value := self._done.get((e, use_tables)):
             return value
         narrow = use_tables and 0 < sum(self._shapes[ref].width for ref in e.refs) <= MAX_INPUT_BITS
         if narrow and (tabulated := _tabulated(e, inputs := _inputs(e, self._shapes))):
@@ -51,7 +52,7 @@ class Evaluator:
             value = tabulated[0].unpack(tabulated[1].read(index))
         else:
             value = apply(e, [self._visit(arg, use_tables and not narrow) for arg in e.args])
-        self._done[e] = value
+        self._done[e, use_tables] = value
         return value
 
 
