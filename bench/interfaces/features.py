@@ -98,9 +98,14 @@ def planning(watch, setup, tables, longest):
     watch.row(
         "dummy data", partial(study.dummy_data, rows), ("dummy-data", study.id, "dummy", "--rows", rows)
     )
-    (watch.folder / "schema.sql").write_text(SCHEMA)
+    (watch.folder / "schema.sql").write_text(TABLES["people"])
     export = partial(
-        covault.export, watch.folder / "a", sql, schema=SCHEMA, rows={"people": rows}, format="mp-spdz"
+        covault.export,
+        watch.folder / "a",
+        sql,
+        schema=TABLES["people"],
+        rows={"people": rows},
+        format="mp-spdz",
     )
     watch.row(
         "export",
