@@ -9,7 +9,7 @@ from typing import Any
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """For imports in a user's process, whose collector is left as it was."""
+    """For imports, or a batch of a file's rows, in a user's process, whose collector is left as it was."""
     if enabled := gc.isenabled():  # only the thread that turns it off turns it on
         gc.disable()
     try:

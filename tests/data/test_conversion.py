@@ -192,6 +192,24 @@ def test_short_cuts_agree_with_the_rules(case, round, decimal, timezone):
         assert quick == outcome()
 
 
+@pytest.mark.parametrize(
+    "column", ["x DECIMAL(9, 2)", "x HUGEINT", "x TINYINT NOT NULL", "x DECIMAL(38, 20)"]
+)
+@pytest.mark.parametrize("options", [{}, {"round": True}, {"decimal": ",", "null": ["-99"]}], ids=str)
+def test_the_short_cut_for_decimals_agrees_with_the_rules(column, options, monkeypatch):
+    def outcome(cell):
+        try:
+            return rows(dicts([D("7.0"), 3, cell]), column, **options)
+        except DataError as error:
+            return str(error)
+
+    odd = ["1.250", "-1.255", "-0.00", "1E+2", "1E-30", "-99.0", "128", "NaN", "Infinity", "9" * 18, "9" * 19]
+    cells = [*map(D, odd), -99, 10**18, -(10**5000), None, True, 2.5, "4"]
+    quick = [*map(outcome, cells)]
+    monkeypatch.setattr(fast, "convert", lambda rules, cells: None)
+    assert quick == [*map(outcome, cells)]
+
+
 @pytest.mark.parametrize("date_format", [None, "%d/%m/%Y", "%m/%d/%Y %H:%M"])
 @pytest.mark.parametrize(
     "cell",

@@ -34,20 +34,17 @@ class BadCell(Exception):
 def convert_column(rules: Rules, cells: pa.Array | list[Any], check_all: bool = False) -> Raw:
     """A column's cells as raw values. Raises `BadCell` at the first that is wrong, or with `check_all` at the end."""
     cells = _simplified(cells)
-    limbs, done = np.zeros((len(cells), limb_count(rules.type)), np.uint64), np.zeros(len(cells), np.bool_)
-    nulls = done.copy()
-    if isinstance(cells, list):
-        rest = np.arange(len(cells))
-    else:
+    limbs, nulls = np.zeros((len(cells), limb_count(rules.type)), np.uint64), np.zeros(len(cells), np.bool_)
+    if not isinstance(cells, list):
         if pa.types.is_string(cells.type):
             cells = only(cells, ~_is_null_text(rules, cells))
             _look_ahead(rules, cells)
-        limbs, done = fast.convert(rules, cells) or (limbs, done)
         if rules.column.nullable:
             nulls = null_mask(cells)
-        rest = np.flatnonzero(~(done | nulls))
-        if not len(rest):
-            return Raw(limbs, nulls)
+    limbs, done = fast.convert(rules, cells) or (limbs, nulls)
+    rest = np.flatnonzero(~(done | nulls))
+    if not len(rest):
+        return Raw(limbs, nulls)
     values, which = distinct_cells(cells, rest)
     raws = _by_the_rules(rules, values, which, rest, check_all)
     limbs[rest] = int_limbs(rules.type, raws)[which]

@@ -3,11 +3,14 @@
 Nothing here refuses a cell. Whatever is not plain is left for `Rules`, with which these must agree.
 """
 
+from decimal import Decimal
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from covault.client.data.convert.arrays import Guess, holds, integers, matching
+from covault.client.data.convert.arrays import Guess, holds, integers, matching, plain_array
 from covault.client.data.convert.fast_times import clocks, moments
 from covault.client.data.convert.values import Rules
 from covault.encoding.limbs import (
@@ -23,10 +26,10 @@ from covault.encoding.limbs import (
 from covault_compiler.sql.types import Kind
 
 
-def convert(rules: Rules, array: pa.Array) -> tuple[Limbs, Mask] | None:
+def convert(rules: Rules, cells: pa.Array | list[Any]) -> tuple[Limbs, Mask] | None:
     """Raw limbs and which of them hold, or None if this has no short cut."""
     try:
-        guess = _CONVERTERS[rules.type.kind](rules, array)
+        guess = (_exact_numbers if isinstance(cells, list) else _CONVERTERS[rules.type.kind])(rules, cells)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
     if guess is None:
@@ -69,6 +72,15 @@ def _numbers(rules: Rules, array: pa.Array) -> Guess | None:
         if narrow:
             done &= abs(value) < 2**24
         return units.astype(np.int64), done & ~null_mask(array)
+
+
+def _exact_numbers(rules: Rules, cells: list[Any]) -> Guess | None:
+    """JSON and database drivers give Decimals, and among them whole numbers."""
+    if rules.type.kind not in (Kind.INTEGER, Kind.DECIMAL):
+        return None
+    texts = [str(x) if type(x) is Decimal or (type(x) is int and abs(x) < 10**18) else "" for x in cells]
+    plain = matching(plain_array(texts, str), r"-?\d{1,18}(\.\d{1,18})?")
+    return _decimals(rules, plain.cast(pa.decimal128(38, 18)))
 
 
 def _number_texts(rules: Rules, array: pa.Array) -> Guess:

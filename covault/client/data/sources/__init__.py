@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from typing import Any
 
 from covault.client.data.options import Options
@@ -13,6 +14,7 @@ from covault.client.data.sources.frames import read_pandas, read_stream
 from covault.client.data.sources.gauge import Gauge
 from covault.client.data.sources.objects import read_dicts, read_json
 from covault.client.data.sources.parquet import read_parquet
+from covault.system.loading import loading
 from covault_compiler.errors import DataError
 
 
@@ -32,7 +34,7 @@ def read_cells(
             if format == "csv":
                 yield from read_delimited(file, wanted, options)
             elif format == "jsonl":
-                yield from read_json(file, wanted)
+                yield from _loaded(read_json(file, wanted))
             elif format == "parquet":
                 yield from read_parquet(file, wanted, options)
             elif format != "excel":
@@ -43,7 +45,7 @@ def read_cells(
                 # Only these two need psutil, which loads modules of the platform.
                 from covault.client.data.sources.workbook import read_workbook
 
-                yield from read_workbook(file, wanted, options)
+                yield from _loaded(read_workbook(file, wanted, options))
     elif isinstance(data, Iterable) and not isinstance(data, Mapping | bytes):
         _refuse_in_r()
         yield from read_dicts(data, wanted)
@@ -52,6 +54,17 @@ def read_cells(
             f"Cannot read rows from a {type(data).__name__}. "
             "Pass a path, a pandas, Polars or Arrow table, or a list of dicts."
         )
+
+
+def _loaded(batches: Generator[Cells, None, None]) -> Iterator[Cells]:
+    """For readers that make a list for each row, on which the collector would spend a third of the time."""
+    with closing(batches):
+        while True:
+            with loading():
+                cells = next(batches, None)
+            if cells is None:
+                return
+            yield cells
 
 
 def _refuse_in_r() -> None:

@@ -20,7 +20,9 @@ _NOTE = re.compile(
 
 def may_be_footer(row: Row) -> bool:
     """Whether this row is no proof that the table goes on. Only what follows it can tell."""
-    # A short cut for the usual row of a text file.
+    # Short cuts for the usual rows of a workbook, and of a text file.
+    if row and type(row[0]) in (int, float):
+        return False
     if (
         len(row) > 1
         and type(first := row[0]) is type(row[-1]) is str

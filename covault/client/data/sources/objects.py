@@ -1,7 +1,7 @@
 """Rows that each name their own columns: dicts, JSON Lines and JSON arrays."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from decimal import Decimal
 from itertools import chain, islice, takewhile
 from typing import Any, TextIO
@@ -35,7 +35,7 @@ def read_dicts(rows: Iterable[Any], wanted: Wanted) -> Iterator[Cells]:
     return _batches(entries(), wanted, "Row")
 
 
-def read_json(text: TextIO, wanted: Wanted) -> Iterator[Cells]:
+def read_json(text: TextIO, wanted: Wanted) -> Generator[Cells, None, None]:
     """The cells of JSON Lines, or of one JSON array of objects, in batches."""
     lines = _filled_lines(text)
     if not (first := next(lines, None)):
@@ -103,7 +103,7 @@ def _entries(objects: Iterable[tuple[int, object] | None], fault: str) -> Iterat
         yield number, keys, values
 
 
-def _batches(entries: Iterator[Entry], wanted: Wanted, unit: str) -> Iterator[Cells]:
+def _batches(entries: Iterator[Entry], wanted: Wanted, unit: str) -> Generator[Cells, None, None]:
     """A key that a row leaves out is NULL there, but one that every row leaves out is a missing column."""
     if not wanted.names:
         sample = [entry for entry in takewhile(bool, islice(entries, _BATCH_ROWS)) if entry]

@@ -1,7 +1,7 @@
 """Excel workbooks."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Generator
 from itertools import chain, islice
 from typing import Any, BinaryIO
 
@@ -26,7 +26,7 @@ _BATCH_CELLS = 1 << 18
 Flaw = tuple[CellArea, str]
 
 
-def read_workbook(file: BinaryIO, wanted: Wanted, options: Options) -> Iterator[Cells]:
+def read_workbook(file: BinaryIO, wanted: Wanted, options: Options) -> Generator[Cells, None, None]:
     """Picks a sheet, finds its header, and gives the cells under it in batches."""
     if file.seekable():
         file.seek(0)
