@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from covault.bench import tpch, tpch_data
+from covault.bench import statistics, tpch, tpch_data
 from covault.bench.measurement import scaled
 
 _FACTS = "CREATE TABLE t (k UINTEGER NOT NULL, v UINTEGER NOT NULL);"
@@ -31,6 +31,7 @@ class Workload(NamedTuple):
     sql: str
     params: Mapping[str, Any] | None = None
     ordered: bool = True
+    in_duckdb: bool = True  # or else a rehearsal gives the answer
 
 
 def _on_integers(sql: str, scale: float, ordered: bool = True) -> Workload:
@@ -54,6 +55,11 @@ def _tpch(number: int, scale: float) -> Workload:
     return Workload(tpch_data.schema(factor), tpch.read_by(tpch_data.generate(factor), sql), sql)
 
 
+def _statistic(name: str, scale: float) -> Workload:
+    tables = {"t": statistics.cohort(max(scaled(10_000, scale), 100))}
+    return Workload(statistics.SCHEMA, tables, f"FROM {name}({statistics.CALLS[name]})", in_duckdb=False)
+
+
 PLAIN: dict[str, Callable[[float], Workload]] = {
     "count": partial(_on_integers, "SELECT COUNT(*) FROM t WHERE v < 1234567891"),
     "sort": partial(_on_integers, "SELECT v FROM t ORDER BY v"),
@@ -62,6 +68,9 @@ PLAIN: dict[str, Callable[[float], Workload]] = {
     "readme": _readme,
 }
 """From a scale to a workload, by name."""
+
+STATISTICS: dict[str, Callable[[float], Workload]] = {n: partial(_statistic, n) for n in statistics.CALLS}
+"""The same for the statistical functions."""
 
 TPCH: dict[str, Callable[[float], Workload]] = {f"q{n}": partial(_tpch, n) for n in range(1, 23)}
 """The same for those that need the folder of TPC-H's queries."""

@@ -30,7 +30,7 @@ from covault_compiler.errors import Error
 
 LINKS = {"loopback": None, "thin": Shape(1000), "far": Shape(1000, 0.010)}
 HEADER = (
-    f"{'link':<10}{'protocol':<17}{'workload':<9}{'seconds':>9}{'CPU s':>9}"
+    f"{'link':<10}{'protocol':<17}{'workload':<12}{'seconds':>9}{'CPU s':>9}"
     f"{'MB':>11}{'AND gates':>15}{'bytes/gate':>12}{'rounds':>10}"
 )
 _ENOUGH_SECONDS = 7
@@ -49,7 +49,7 @@ class Timing(NamedTuple):
     def __str__(self) -> str:
         sent, gates = self.stats.bytes_sent, self.stats.and_gates
         return (
-            f"{self.link:<10}{self.protocol:<17}{self.workload:<9}{self.seconds:>9.3f}{self.cpu_seconds:>9.2f}"
+            f"{self.link:<10}{self.protocol:<17}{self.workload:<12}{self.seconds:>9.3f}{self.cpu_seconds:>9.2f}"
             f"{sent / 1e6:>11,.1f}{gates:>15,}{sent / max(gates, 1):>12,.1f}{self.stats.rounds:>10,}"
         )
 
@@ -86,11 +86,11 @@ def run(
     runs: int = 3,
 ) -> Iterator[Timing]:
     """Times all that is chosen, or else everything. A time is the median of `runs`, or of fewer if they are long."""
-    makers, methods = link_workloads.PLAIN | link_workloads.TPCH, _methods()
+    makers, methods = link_workloads.PLAIN | link_workloads.STATISTICS | link_workloads.TPCH, _methods()
     usual = [*link_workloads.PLAIN, *(["q1", "q2", "q3"] if tpch.FOLDER in os.environ else [])]
     links, protocols = _chosen("link", links, LINKS), _chosen("protocol", protocols, methods)
     work = {name: makers[name](scale) for name in _chosen("workload", workloads or usual, makers)}
-    answers = {name: _answer(workload) for name, workload in work.items()}
+    answers = {name: _answer(workload) for name, workload in work.items() if workload.in_duckdb}
     with ExitStack() as stack:
         network = stack.enter_context(_network()) if any(LINKS[link] for link in links) else None
         for link in links:
@@ -98,7 +98,7 @@ def run(
                 protocol, options = methods[method]
                 with _started(network, LINKS[link], options) as (vault, parties):
                     for name, workload in work.items():
-                        timing = _time(vault, parties, protocol, workload, answers[name], runs)
+                        timing = _time(vault, parties, protocol, workload, answers.get(name), runs)
                         yield Timing(link, method, name, *timing)
 
 
@@ -147,12 +147,19 @@ def _answer(workload: Workload) -> tpch.Rows:
 
 
 def _time(
-    vault: Vault, parties: LocalParties, protocol: str, workload: Workload, answer: tpch.Rows, runs: int
+    vault: Vault,
+    parties: LocalParties,
+    protocol: str,
+    workload: Workload,
+    answer: tpch.Rows | None,
+    runs: int,
 ) -> tuple[float, float, Stats]:
     study, order = (
         loaded(vault, workload.schema, workload.tables, protocol),
         list if workload.ordered else sorted,
     )
+    if answer is None:
+        answer = study.rehearse(workload.sql, workload.tables).fetchall()
     walls: list[float] = []
     cpus: list[float] = []
     while len(walls) < runs and sum(walls) < _ENOUGH_SECONDS:
@@ -161,7 +168,7 @@ def _time(
         walls.append(time.perf_counter() - began)
         cpus.append(_cpu_seconds(parties) - cpu)
         if not tpch.same_rows(order(result.fetchall()), order(answer)):
-            raise Error(f"{protocol} gave an answer that is not DuckDB's to {workload.sql}")
+            raise Error(f"{protocol} gave a wrong answer to {workload.sql}")
     return statistics.median(walls), statistics.median(cpus), result.stats
 
 

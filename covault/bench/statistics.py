@@ -12,7 +12,7 @@ from covault.local import local
 from covault_compiler.errors import Error
 
 _NUMBERS = (*(f"x{i}" for i in range(10)), "y", "days")
-_SCHEMA = f"""CREATE TABLE t ({"".join(f"{x} INT NOT NULL CHECK ({x} BETWEEN 0 AND 1023), " for x in _NUMBERS)}
+SCHEMA = f"""CREATE TABLE t ({"".join(f"{x} INT NOT NULL CHECK ({x} BETWEEN 0 AND 1023), " for x in _NUMBERS)}
     died BOOLEAN NOT NULL, treated BOOLEAN NOT NULL, stage ENUM('I', 'II', 'III', 'IV') NOT NULL)"""
 _FOLLOW_UP = "duration := 'days', event := 'died'"
 CALLS = {
@@ -36,12 +36,13 @@ def run(
         raise Error(f"there is no workload {min(unknown)!r}, only {', '.join(CALLS)}")
     rows = max(scaled(10_000, scale), 100)
     with local() as vault:
-        study = loaded(vault, _SCHEMA, {"t": _cohort(rows)}, protocol)
+        study = loaded(vault, SCHEMA, {"t": cohort(rows)}, protocol)
         for name in workloads:
             yield timed(name, study, f"SELECT * FROM {name}({CALLS[name]})", rows)
 
 
-def _cohort(rows: int) -> pa.Table:
+def cohort(rows: int) -> pa.Table:
+    """The same rows every time."""
     random = np.random.default_rng(0)
     x, treated = random.normal(size=(10, rows)), random.random(rows) < 0.5
     risk = 0.5 * x[0] - 0.3 * x[1] - 0.4 * treated

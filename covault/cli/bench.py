@@ -10,7 +10,7 @@ from covault_compiler.errors import Error
 _CHOICES = {
     "links": "loopback, thin or far",
     "protocols": "such as dualex, malicious or malicious/bytes",
-    "workloads": "count, sort, group, join, readme, or TPC-H's q1 to q22; for `statistics`, functions",
+    "workloads": "count, sort, group, join, readme, TPC-H's q1 to q22, or functions such as glm",
 }
 
 
