@@ -76,6 +76,7 @@ def workbook(stray=False, bomb=False):
 
 
 DOUBLING = ", ".join(f"v{n + 1} AS (SELECT a FROM v{n} UNION ALL SELECT a FROM v{n})" for n in range(14))
+COUNTING = "SELECT 1 UNION ALL SELECT /*+ MAX_DEPTH(999999999) */ n + 1 FROM r"
 LISTED = "SELECT COUNT(*) FROM t WHERE a IN $x"
 
 # Each with words that its refusal must have.
@@ -100,6 +101,12 @@ EXCESSES = {
         "Split it",
         lambda: plan_within("MAX_TRACED", each("SELECT SUM(b * (a - {})) FROM t", 9, " UNION ALL ")),
     ),
+    "nested repeats": ("states", lambda: plan("SELECT s ~ '(((?:){1000}){1000}){1000}' FROM t")),
+    "long padding": ("2,048", lambda: plan("SELECT LPAD('a', 2000000000, 'x')")),
+    "growing text": ("2,048", lambda: plan("SELECT " + "REPLACE(" * 12 + "'a'" + ", 'a', 'aaaaaaaa')" * 12)),
+    "deep recursion": ("20", lambda: plan(f"WITH RECURSIVE r (n) AS ({COUNTING}) FROM r")),
+    "wide pivot": ("1,000", lambda: plan(f"PIVOT t ON a IN ({each('{}', 999)}), b IN ({each('{}', 999)})")),
+    "long frame": ("4,294,967,296", lambda: plan(f"SELECT SUM(a) OVER (ROWS {10**30} PRECEDING) FROM t")),
     "many columns": ("256", lambda: parse_schema(f"CREATE TABLE t ({each('c{} INT', 5000)})")),
     "huge text type": ("1,024", lambda: parse_schema("CREATE TABLE t (s VARCHAR(99999999999))")),
     "nested type": ("deep", lambda: parse_schema(f"CREATE TABLE t (s {'STRUCT(a ' * 999}INT{')' * 999})")),
