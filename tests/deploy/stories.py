@@ -12,13 +12,16 @@ import covault
 from covault import BudgetExceeded, ConsentError, Identity, PartyUnavailable, Privacy
 from tests.links.holders import Holder
 
+_READING = ("connect", "open", "list", "links", "log", "status", "query", "view", "refusal")
 _numbers = itertools.count()
 
 
 class Story:
     """One class. `tell` takes it through its life, and `verify` checks what it must hold from then on."""
 
-    def __init__(self, deployed, protocol, experts):
+    def __init__(self, deployed, protocol, experts, changing):
+        """`changing` is told the kind of each step that changes the class, as the step begins."""
+        self.changing = changing
         self.deployed, self.terms = deployed, {"protocol": protocol, "experts": experts}
         self.tries, self.done = Counter(), Counter()  # by the kind of step
         self.answered, self.log, self.vaults = set(), None, []
@@ -26,6 +29,8 @@ class Story:
     def do(self, kind, action, *arguments, if_done=(), **options):
         """An outage must look like one. After it, `if_done` is how a step says that it has taken effect."""
         deadline = time.monotonic() + 600
+        if kind not in _READING or options.get("epsilon"):
+            self.changing(kind)
         for attempt in itertools.count():
             self.tries[kind] += 1
             try:
@@ -52,13 +57,13 @@ class Story:
         return self.vaults[-1]
 
     def ask(self, query, **options):
-        def once():
+        def once(**options):
             job = self.study.submit(query, **options)
             result = job.result()
             self.answered.add(job.id)
             return result
 
-        return self.do("query", once)
+        return self.do("query", once, **options)
 
     def check_log(self):
         """Each request that was acknowledged is logged, and none more often than it was sent."""

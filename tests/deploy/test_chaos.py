@@ -2,13 +2,15 @@
 
 import itertools
 import os
+import queue
 import random
 import shutil
+import subprocess
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import pytest
@@ -20,7 +22,7 @@ from covault.trust.record import KEEPERS
 from covault.trust.simulator import Simulator
 from tests.deploy.stories import Budgeted, Registry
 from tests.deploy.test_keys import edit
-from tests.support.deployment import Deployed
+from tests.support.deployment import COMMAND, Deployed
 from tests.support.parties import eventually
 
 VICTIMS, PROTOCOLS = ("A", "B", "C", "redis-A", "redis-B"), ("malicious", "three-party")
@@ -108,6 +110,7 @@ class Chaos:
 
     def __init__(self, deployed, seed, stories=()):
         self.deployed, self.dice, self.stop = deployed, random.Random(seed), threading.Event()
+        self.begun, self.struck = queue.SimpleQueue(), Counter()  # the stories' changes, by kind
         deployed.configure("A", prefer="bytes")  # so that only a fault has A and B run a task alone
         vault = deployed.start().connect()
         self.loads, self.stories = [Load(vault, protocol, self.stop) for protocol in PROTOCOLS], []
@@ -116,7 +119,7 @@ class Chaos:
 
     def tell(self, kind):
         for protocol in itertools.cycle(PROTOCOLS):
-            self.stories.append(story := kind(self.deployed, protocol, [EXPERT]))
+            self.stories.append(story := kind(self.deployed, protocol, [EXPERT], self.begun.put))
             for _ in story.tell():
                 story.verify()
                 if self.stop.is_set():
@@ -140,23 +143,39 @@ class Chaos:
         counts = [(load, len(load.receipts), len(load.answers)) for load in self.loads]
 
         def progressed():
-            assert all(process.poll() is None for process in self.deployed.processes.values())
-            assert not [future.result() for future in self.running if future.done()]
+            self.require_running()
             return all(
                 len(load.receipts) > rows and len(load.answers) > asked for load, rows, asked in counts
             )
 
         eventually(progressed, PATIENCE)
 
-    def strike(self, kills, among, longest=1):
+    def strike(self, kills, among):
         victims = [name for _ in range(0, kills, len(among)) for name in self.dice.sample(among, len(among))]
         for victim in victims[:kills]:
-            time.sleep(self.dice.uniform(0, longest))
+            if self.stories and self.dice.random() < 0.8:
+                self.await_a_change()
+            time.sleep(self.dice.uniform(0, 1) ** 2)
             self.deployed.kill(victim)
             time.sleep(self.dice.uniform(0, 0.3))
             self.deployed.start(victim)
             if self.dice.random() < 0.7:  # otherwise the next kill strikes during the recovery
                 self.recover()
+
+    def await_a_change(self):
+        """Changes are brief, so kills by the clock would miss most kinds. Those that were struck least come first."""
+        while not self.begun.empty():
+            self.begun.get()
+        for passed in itertools.count():
+            self.require_running()
+            with suppress(queue.Empty):
+                if self.struck[kind := self.begun.get(timeout=5)] <= passed:
+                    self.struck[kind] += 1
+                    return
+
+    def require_running(self):
+        assert all(process.poll() is None for process in self.deployed.processes.values())
+        assert not [future.result() for future in self.running if future.done()]
 
     def verify(self):
         for each in self.loads + self.stories:
@@ -218,12 +237,17 @@ def test_each_process_is_killed_once(deployed):
 
 
 @pytest.mark.long
-def test_a_hundred_kills(deployed):
+def test_a_hundred_kills(deployed, monkeypatch):
     """COVAULT_KILLS sets another number, which is also the seed."""
+    # By the real command, since a preloaded party would skip the imports that its first requests race for.
+    monkeypatch.setattr(
+        "tests.support.deployment.Forked",
+        lambda command, of_b, **options: subprocess.Popen([*COMMAND, *command[1:]], **options),
+    )
     kills = int(os.environ.get("COVAULT_KILLS", "100"))
     chaos = Chaos(deployed, seed=kills, stories=(Registry, Registry, Budgeted))
     with chaos.loaded():
-        chaos.strike(kills, VICTIMS, longest=4)
+        chaos.strike(kills, VICTIMS)
     chaos.verify()
     assert all(load.outages for load in chaos.loads) and chaos.loads[1].without_c[True]
     for load in chaos.loads:
@@ -231,6 +255,6 @@ def test_a_hundred_kills(deployed):
     done, tries = (
         sum((getattr(story, name) for story in chaos.stories), Counter()) for name in ("done", "tries")
     )
-    print(f"{len(chaos.stories)} stories: {done}; repeated or refused: {tries - done}")
+    print(f"{len(chaos.stories)} stories: {done}; struck: {chaos.struck}; repeated: {tries - done}")
     chaos.upgrade(kills // 10)
     chaos.verify()
