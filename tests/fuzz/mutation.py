@@ -27,6 +27,7 @@ NUMBERS = [bytes.fromhex(edge)[::order] for edge in _EDGES.split() for order in 
 _VALUES = r"""null [] {} true 0 -1 1.5 1e999 4294967296 "" "00" "t" "é" "\ud800" "\u0000" [null] [[]]
     "0001-01-01T00:00:00+23:59" "9999-12-31T23:59:59-23:59" "9999-12-31" "0001-01-01" """
 JSON = [[value] for value in (*_VALUES.split(), "9" * 5000, "[" * 300)]
+_OPERAND = re.compile(r"""-?[a-z0-9'"$]|NULL|TRUE""")
 
 
 def json_tokens(text):
@@ -54,13 +55,22 @@ def mutated(rng, sample, pieces):
     return sample
 
 
+def swapped(rng, tokens, pieces):
+    """With other operands in a few places. That keeps the syntax, so it reaches the checks behind the parser."""
+    places = [at for at, token in enumerate(tokens) if _OPERAND.match(token)]
+    operands = [tokens[at] for at in places] + [piece for (piece,) in pieces if _OPERAND.match(piece)]
+    changes = {rng.choice(places): rng.choice(operands) for _ in range(rng.choice([1, 1, 2]))}
+    return [changes.get(at, token) for at, token in enumerate(tokens)]
+
+
 def fuzz(parse, samples, rounds, pieces=BYTES):
     """The changed inputs that `parse` took. It must take the samples, and raise nothing but an Error."""
     for sample in samples:
         parse(sample)
     rng, taken, refused, crashes = random.Random(1), [], 0, {}
     for _ in range(int(rounds * EFFORT)):
-        if (given := mutated(rng, rng.choice(samples), pieces)) in samples:
+        change = rng.choice([mutated, swapped]) if isinstance(samples[0], list) else mutated
+        if (given := change(rng, rng.choice(samples), pieces)) in samples:
             continue
         try:
             parse(given)
