@@ -42,3 +42,8 @@ def test_int96_nanoseconds_are_not_dropped_unasked():
 
 def test_a_file_of_no_rows():
     assert rows(parquet({"x": pa.array([], pa.string())}), "x VARCHAR(2)", format="parquet") == []
+
+
+def test_a_column_whose_statistics_contradict_the_schema():
+    optional, required = b"\x25\x02\x18\x01x", b"\x25\x00\x18\x01x"
+    assert "damaged" in refusal(parquet({"x": [1]}).replace(optional, required), "x INT", format="parquet")

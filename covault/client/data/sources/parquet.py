@@ -63,11 +63,13 @@ def _row_bytes(file: BinaryIO, parquet: Any, names: list[str]) -> int:
     encoded = _open(file, metadata=parquet.metadata, read_dictionary=texts)
     most = 0
     for number in range(parquet.num_row_groups):
-        if rows := (group := parquet.metadata.row_group(number)).num_rows:
-            size = sum(group.column(i).total_uncompressed_size for i in leaves) // rows
+        group = parquet.metadata.row_group(number)
+        # Read first, since a column's damaged metadata raises here, and ends the process in `group.column`.
+        first = group.num_rows and next(encoded.iter_batches(1, [number], names, use_threads=False), None)
+        if first:
+            size = sum(group.column(i).total_uncompressed_size for i in leaves) // group.num_rows
             size += sum(x.length for x in leaves.values())
-            first = next(encoded.iter_batches(1, [number], texts, use_threads=False), None)
-            for column in first.columns if first else ():
+            for column in first.select(texts).columns:
                 if pa.types.is_dictionary(column.type):
                     size += pc.max(pc.binary_length(column.dictionary)).as_py() or 0
             most = max(most, size)
