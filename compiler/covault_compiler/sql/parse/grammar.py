@@ -36,6 +36,7 @@ _MISPLACED = {
     "DESC": ["ASC"],
     "NULLS": ["NULLS", "FIRST"],
     "JOIN": ["ARRAY"],
+    "EXPORT_STATE": [")"],
     "|>": [],
 }
 # The nodes that these make learn where their text starts and ends.
