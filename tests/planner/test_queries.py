@@ -188,3 +188,8 @@ def test_a_result_does_not_show_keys_that_it_leaves_out(sql):
         ]
 
     assert bits(1, 1, 2) == bits(90, 7, 90)
+
+
+def test_a_sum_past_the_greatest_double_is_null():
+    sql = "SELECT SUM(1e308), SUM(1e308) FILTER (x = 1), SUM(1e308 * x) FROM t"
+    check(Case("CREATE TABLE t (x INT)", [{"x": 1}, {"x": 2}], sql, reference="SELECT NULL, 1e308, 1e308"))

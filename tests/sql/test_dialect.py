@@ -63,6 +63,7 @@ SELECT a FROM t LIMIT 1 ORDER BY a | Syntax error: Clauses come in the order | O
 SELECT a FROM t LIMIT 1 UNION ALL SELECT 5 | Syntax error: Before UNION | a FROM t LIMIT 1 UNION ALL SELECT 5
 SELECT a FROM t LIMIT 1, 2 | Syntax error: Write LIMIT count OFFSET | 1, 2
 SELECT a FROM t GROUP BY DISTINCT ROLLUP (a), a | Syntax error: DISTINCT cannot | DISTINCT
+SELECT a $x FROM t | Syntax error: A parameter cannot be an alias | a $x
 SELECT SUM(a) EXPORT_STATE FROM t | Syntax error: EXPORT_STATE cannot | EXPORT_STATE
 SELECT a FROM t ORDER BY a ASC DESC | Syntax error: DESC cannot | DESC
 SELECT 1 FROM t JOIN u USING (t.a) | Syntax error: USING takes names | .

@@ -114,8 +114,10 @@ class Summand:
         if len(self.shape.frames) == 1:
             return Value(type, number, count.equals(0))
         if self.shape.is_fixed:
-            return Value(type, Ratio(number, Number.constant(self.shape.frames[1].low)), count.equals(0))
-        result, overflow = floats.finite(floats.from_ratio(number, reals.UNIT << self._places))
+            real: reals.Real = Ratio(number, Number.constant(self.shape.frames[1].low))
+        else:
+            real = floats.from_ratio(number, reals.UNIT << self._places)
+        result, overflow = reals.finite(real)
         return Value(type, result, count.equals(0) | overflow)
 
     @cached_property

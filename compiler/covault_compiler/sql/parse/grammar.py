@@ -238,6 +238,8 @@ def _problem(node: exp.Expr) -> str | None:
         case exp.SetOperation(this=exp.Select() | exp.SetOperation() as left):
             if any(left.args.get(clause) for clause in ("order", "limit", "offset")):
                 return f"Before {node.key.upper()}, a query with ORDER BY or LIMIT needs brackets round it."
+        case exp.Alias() if isinstance(node.args.get("alias"), exp.Placeholder | exp.Parameter):
+            return "A parameter cannot be an alias. An operator or a comma may be missing."
         case exp.Limit() if node.args.get("offset"):
             return "Write LIMIT count OFFSET skipped."
         case exp.WindowSpec() if not node.args.get("start"):
