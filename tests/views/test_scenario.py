@@ -103,6 +103,7 @@ def test_the_views_hold_the_confirmed_encounters_and_those_at_risk(town, databas
     assert 0 < len(at_risk) < len(confirmed) < sum(map(len, town.reports))
 
 
+@pytest.mark.long
 def test_the_example_runs(vault, monkeypatch, capsys):
     monkeypatch.setattr("covault.local", lambda: covault.connect(vault.deployment, vault.identity))
     runpy.run_path(str(Path(__file__).parents[2] / "examples/epidemic.py"))
