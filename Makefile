@@ -13,7 +13,7 @@ demo: .venv/installed
 
 test: .venv/installed-dev web/node_modules
 	npm --prefix web test
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
 test-long: .venv/installed-dev web/node_modules
 	$(BIN)/pytest -m long --timeout 7200

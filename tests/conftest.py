@@ -19,6 +19,19 @@ gc.set_threshold(50_000)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+# Few tests that take long. Started last, they would leave a core idle.
+SLOW = ("tests/cluster/", "tests/engine/test_builds.py", "tests/web/", "tests/r/", "tests/notebook/")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker runs all of a file, and all of tests/cluster, so that their fixtures start once."""
+    items.sort(key=lambda item: not item.nodeid.startswith(SLOW))
+    for item in items:
+        file = item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group("cluster" if file.startswith("tests/cluster/") else file))
+
+
 def pytest_collection_finish():
     gc.freeze()
 
