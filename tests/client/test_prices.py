@@ -14,8 +14,11 @@ RATE = EgressRate(per_gb=0.09, currency="EUR")
 
 
 class OnlyBStatesARate(LocalParties):
+    """They also state their link, or a busy machine could make them measure another between two calls."""
+
     def config(self, role):
-        return super().config(role).model_copy(update={"egress": RATE if role is Role.B else None})
+        stated = {} if role is Role.C else {"round_trip": 0}
+        return super().config(role).model_copy(update=stated | {"egress": RATE if role is Role.B else None})
 
 
 def test_a_party_that_states_a_rate_is_shown_to_pay_for_its_own_bytes():
