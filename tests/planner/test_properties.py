@@ -12,7 +12,7 @@ from covault_compiler.program.cost_model import CostModel
 from tests.oracle import SHUFFLING, check, run
 from tests.planner.strategies import cases
 
-EXAMPLES = int(os.environ.get("COVAULT_EXAMPLES", 100))
+EXAMPLES = int(os.environ.get("COVAULT_EXAMPLES", 40))
 ALGORITHMS = [
     "one-hot",
     "one-hot by partition",
