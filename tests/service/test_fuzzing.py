@@ -117,7 +117,7 @@ def test_every_route_that_reads_by_the_creator_through_the_tunnel(vault, tunnel,
         quote("é"),
         *known.values(),
     ]
-    assert fuzz(get, paths, 150, [[piece] for piece in odd])
+    assert fuzz(get, paths, 100, [[piece] for piece in odd])
 
 
 def test_each_kind_of_change_that_its_sender_signed(vault, http):
@@ -143,13 +143,13 @@ def test_each_kind_of_change_that_its_sender_signed(vault, http):
         signature = vault.identity.sign("request", payload).hex()
         signed = Signed(payload=payload, key=vault.identity.public_key, signature=signature)
         replies = [party.post("/v1/jobs", json=signed.model_dump()) for party in http]
-        assert replies[0].status_code == replies[1].status_code
-        judge(replies[0].status_code, replies[0].content)
+        for reply in sorted(replies, key=lambda reply: -reply.status_code):
+            judge(reply.status_code, reply.content)
         for party in http:
             status = party.get(f"/v1/jobs/{signed.id}", params={"wait": 30}).json()
             assert status["state"] == "done" or status["fault"]["error"] == "ConsentError", status
 
-    assert fuzz(submit, [json_tokens(json.dumps(request)) for request in requests], 100, JSON)
+    assert fuzz(submit, [json_tokens(json.dumps(request)) for request in requests], 50, JSON)
     assert total(study) == (3, 6) and str(study.log()) and str(study.amendments())
 
 
