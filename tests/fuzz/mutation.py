@@ -57,7 +57,8 @@ def mutated(rng, sample, pieces):
 
 def swapped(rng, tokens, pieces):
     """With other operands in a few places. That keeps the syntax, so it reaches the checks behind the parser."""
-    places = [at for at, token in enumerate(tokens) if _OPERAND.match(token)]
+    is_key = [following in (":", ":=") for following in (*tokens[1:], "")]
+    places = [at for at, token in enumerate(tokens) if _OPERAND.match(token) and not is_key[at]]
     operands = [tokens[at] for at in places] + [piece for (piece,) in pieces if _OPERAND.match(piece)]
     changes = {rng.choice(places): rng.choice(operands) for _ in range(rng.choice([1, 1, 2]))}
     return [changes.get(at, token) for at, token in enumerate(tokens)]

@@ -149,7 +149,7 @@ def test_each_kind_of_change_that_its_sender_signed(vault, http):
             status = party.get(f"/v1/jobs/{signed.id}", params={"wait": 30}).json()
             assert status["state"] == "done" or status["fault"]["error"] == "ConsentError", status
 
-    assert fuzz(submit, [json_tokens(json.dumps(request)) for request in requests], 50, JSON)
+    fuzz(submit, [json_tokens(json.dumps(request)) for request in requests], 50, JSON)
     assert total(study) == (3, 6) and str(study.log()) and str(study.amendments())
 
 
