@@ -123,6 +123,7 @@ def test_a_text_that_is_too_short_for_most_spellings(type):
     ("sql", "words"),
     [
         ("strptime(s, s)", "literal format"),
+        ("strptime(s, '')", "literal format"),
         ("strptime(s, '%Y %U')", "but not %U"),
         ("strptime(s, '%Y %')", "but not %"),
         ("strptime(s, '%j %m')", "the month twice"),

@@ -53,7 +53,7 @@ _FIELDS = {
 
 def strptime(e: Expr, format: Expr) -> Expr:
     """The TIMESTAMP that a text spells in a literal format, or else NULL. With an offset it is a TIMESTAMPTZ."""
-    if (written := text_of(format)) is None:
+    if not (written := text_of(format)):
         raise UnmarkedSqlError("STRPTIME needs a literal format, such as '%d/%m/%Y'.")
     written = re.sub(r"(?s)%.", lambda field: _SHORTHANDS.get(field[0], field[0]), written)
     if re.search(r"%z[%0-9]", written.replace("%%", " ")):
