@@ -74,5 +74,6 @@ def test_tails_and_quantiles(df):
         2 * law.sf(points), rel=5e-5, abs=0
     )
     assert values(two_sided(Reals.public([0]), freedom)) == [1]
+    assert max(values(two_sided(Reals.public([1e154, 1e155, -1e200, 1e308]), freedom))) < 1e-153
     if freedom:
         assert values(student_quantile(freedom)) == pytest.approx([law.ppf(0.975)], rel=1e-9)

@@ -6,7 +6,7 @@ from covault_compiler.circuits import floats
 from covault_compiler.circuits.fixed_point import from_float, piecewise, power_of_two, times_fraction
 from covault_compiler.circuits.floats import DIGITS, Float
 from covault_compiler.circuits.logic import mask, mux, word
-from covault_compiler.circuits.numbers import Number, select
+from covault_compiler.circuits.numbers import Number, minimum, select
 from covault_compiler.program.kernel import ZERO
 
 PLACES = 26
@@ -14,7 +14,14 @@ PLACES = 26
 
 _DIGITS = 34  # a power reaches 1,000, so its factors need more digits than it has places
 _WHOLE = 12  # bits of a power beyond which a DOUBLE vanishes
+_LARGEST = 511  # bits of a statistic whose square is a DOUBLE
 _UPWARDS = 8  # units that outweigh the rounding, so that a p-value can reach 1
+
+
+def squared(statistic: Float) -> Float:
+    """A statistic from 2**511 on counts as one just below, since a square that overflowed could be small."""
+    held = statistic._replace(exponent=minimum(statistic.exponent, _LARGEST - DIGITS))
+    return floats.multiply(held, held)
 
 
 def normal_term(square: Float, factor: Float, weight: Number) -> Float:

@@ -1,4 +1,4 @@
-"""Tail probabilities and quantiles. Each has a relative error under 5e-5, however far out."""
+"""Tail probabilities and quantiles. Each has a relative error under 5e-5, for a statistic of up to 1e153."""
 
 from decimal import Context, Decimal, localcontext
 from functools import cache
@@ -25,7 +25,8 @@ def two_sided(statistic: Reals, df: Reals | None = None) -> Reals:
     """
     lanes, (factors, logarithms) = len(statistic), _quadrature()
     each = [i for i in range(lanes) for _ in factors]
-    nodes, squares = (Reals.public(factors * lanes), constants(logarithms * lanes)), statistic * statistic
+    nodes = Reals.public(factors * lanes), constants(logarithms * lanes)
+    squares = Reals.of(mapped(tails.squared, statistic, shape=FLOAT, alike=True))
     if df is None:
         terms = mapped(tails.normal_term, (squares * _HALF_LOG2_E)[each], *nodes, shape=FLOAT, alike=True)
     else:
