@@ -47,7 +47,8 @@ def register(commands: Commands) -> None:
 def party(arguments: Namespace) -> None:
     """Run one party, inside its TEE."""
     require_party("a party")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Forked compilers would inherit each thread's buffer, and it would count against their memory.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from covault.messages.roles import Role
     from covault.party import logs
     from covault.party.config import PartyConfig

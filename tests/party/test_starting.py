@@ -73,3 +73,15 @@ os.setuid(10001)
 _confine(1 << 32)
 print(Path("/proc/self/oom_score_adj").read_bytes().decode())"""
     assert int(subprocess.check_output([sys.executable, "-c", code])) == 1000
+
+
+def test_a_party_has_no_blas_threads_whatever_its_environment(tmp_path):
+    """Each has a buffer of 32 MiB, which a forked compiler would inherit and count against its limit."""
+    code = """
+import sys, psutil
+from covault.cli import main
+main(["party", sys.argv[1]])
+import numpy
+print(psutil.Process().num_threads())"""
+    command = [sys.executable, "-c", code, tmp_path / "missing.toml"]
+    assert int(subprocess.check_output(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "8"})) == 1
