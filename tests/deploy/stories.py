@@ -114,7 +114,9 @@ class Registry(Story):
         self.do("row withdrawal", site.withdraw, corrected, where={"x": 21}, if_done="No row matches")
         self.batches[corrected.batch].remove(21)
         again = self.do("repeat", site.contribute, "t", rows(20, 21, 23), if_repeated="skip")
-        assert (again.batch, again.repeated, again.rows) == (corrected.batch, True, 2)
+        assert (again.batch, again.repeated) == (corrected.batch, True)
+        # If a party fails before it lists the batches, the receipt has only the rows that were offered.
+        assert (again.rows, again.total_rows) in ((2, 2), (3, None))
         yield
         yield from self.by_link()
         yield from self.amend(site)
