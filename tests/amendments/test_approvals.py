@@ -306,3 +306,16 @@ def test_a_stored_class_changes_only_as_its_sources_approve(tmp_path, monkeypatc
         monkeypatch.setattr(source._parties.a, "call", lie)
         assert amending.declined(source._parties, source.terms, [Identity()]) == (added.id,)
         assert as_new(vault, study, bob).sql("SELECT id FROM t", approved_only=True).fetchall() == [(9,)]
+
+
+def test_a_retry_that_the_first_attempt_overtakes_gives_the_same_amendment(vault, monkeypatch):
+    study = new_class(vault, ())
+    before, fetch = study.terms, amending.fetch_terms
+    first, stale = study.amend(queries={"one": "SELECT 1"}), []
+    monkeypatch.setattr(amending, "fetch_terms", lambda *given: stale.pop() if stale else fetch(*given))
+    stale.append(before)
+    assert study.amend(queries={"one": "SELECT 1"}).id == first.id
+    stale.append(before)
+    with pytest.raises(ConsentError, match="propose it again"):
+        study.amend(queries={"two": "SELECT 2"})
+    assert [each.id for each in study.amendments()] == [first.id]

@@ -41,7 +41,12 @@ def propose(parties: Parties, identity: Identity, class_id: str, stated: dict[st
             kind="amendment", class_id=class_id, epochs=epochs, nonce=nonce, amendment=amendment
         )
 
-    Job(parties, parties.submit(identity, request), identity).outcome(Logged)
+    try:
+        Job(parties, parties.submit(identity, request), identity).outcome(Logged)
+    except ConsentError:
+        # An earlier call that a crash cut short may have been committed since the terms were fetched.
+        if amendment.id not in (each.id for each in fetch_terms(parties, class_id).amendments):
+            raise
     return amendment.id
 
 
