@@ -18,6 +18,7 @@ test: .venv/installed-dev web/node_modules
 test-long: .venv/installed-dev web/node_modules
 	$(BIN)/pytest -m long --timeout 7200
 	COVAULT_EXAMPLES=100 $(BIN)/pytest tests/planner/test_properties.py --timeout 7200
+	COVAULT_EXAMPLES=40 $(BIN)/pytest tests/sql/test_joins.py --timeout 7200
 	COVAULT_FUZZ=20 $(BIN)/pytest -m '' tests/fuzz tests/service/test_fuzzing.py --timeout 7200
 	COVAULT_FUZZ=20 npm --prefix web test -- fuzz
 

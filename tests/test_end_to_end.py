@@ -67,7 +67,8 @@ def test_all_the_flights_of_2013(vault, protocol, monkeypatch):
 @pytest.mark.parametrize(
     ("protocol", "engine", "examples"),
     [
-        ("dualex", "native", 25),
+        ("dualex", "native", 12),
+        pytest.param("dualex", "native", 25, marks=pytest.mark.long),
         ("malicious", "native", 12),
         ("three-party", "native", 12),
         pytest.param("three-party", "native", 300, marks=pytest.mark.long),

@@ -63,7 +63,7 @@ def test_the_paths_agree_under_sanitisers(sanitised):
     assert len(set(digests(sanitised).values())) == 1
 
 
-@pytest.mark.parametrize("count", [2000, pytest.param(200_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [400, pytest.param(200_000, marks=pytest.mark.long)])
 def test_damaged_programs_under_sanitisers(sanitised, count):
     assert 0.3 * count < int(output(sanitised, "fuzz", str(count))) < 0.9 * count
 

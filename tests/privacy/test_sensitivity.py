@@ -23,6 +23,7 @@ from tests import oracle
 from tests.privacy import private_queries
 from tests.privacy.clear import SOURCE, Study
 from tests.privacy.private_queries import MOST_ROWS, SCHEMA, VALUES_OF_X, VICTIM, bystanders, rows_of
+from tests.support.marks import long
 
 QUERIES, NEIGHBOURS = (
     12,
@@ -136,10 +137,11 @@ def with_wrong_analyses(patch):
     [(0, lambda _: None), (100, without_enforcement), (200, with_wrong_analyses)],
     ids=["both", "the analyses alone", "the circuit alone"],
 )
-def test_random_queries_keep_to_their_sensitivity(monkeypatch, first, setting):
+@pytest.mark.parametrize("queries", [QUERIES // 2, long(QUERIES)])
+def test_random_queries_keep_to_their_sensitivity(monkeypatch, first, setting, queries):
     setting(monkeypatch)
-    seeds, telling = iter(range(first, first + 4 * QUERIES)), 0
-    while telling < QUERIES:
+    seeds, telling = iter(range(first, first + 4 * queries)), 0
+    while telling < queries:
         found, moved = excesses(monkeypatch, next(seeds))
         assert not found
         telling += moved > 0

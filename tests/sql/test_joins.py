@@ -29,7 +29,7 @@ ROWS = {
 CASES = dict(
     case.split("\n", 1) for case in Path(__file__).with_name("joins.sql").read_text().split("-- title: ")[1:]
 )
-EXAMPLES = int(os.environ.get("COVAULT_EXAMPLES", 40))
+EXAMPLES = int(os.environ.get("COVAULT_EXAMPLES", 21))
 KINDS = ["joins", "subqueries", "set_operations", "windows"]
 quick = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 
