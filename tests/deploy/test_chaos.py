@@ -228,7 +228,9 @@ def deployed(tmp_path):
 def test_each_process_is_killed_once(deployed):
     chaos = Chaos(deployed, seed=1)
     with chaos.loaded():
-        chaos.strike(1, ["C"])
+        deployed.kill("C")
+        eventually(lambda: chaos.loads[1].without_c[True], PATIENCE)  # or C might be back before it is missed
+        deployed.start("C")
         chaos.recover()
         assert not any(load.outages for load in chaos.loads)  # jobs this small go on without C
         chaos.strike(4, [name for name in VICTIMS if name != "C"])
