@@ -118,6 +118,12 @@ def test_short_cells_of_a_wide_column_come_in_small_batches():
     assert sum(sizes) == 40_000 and max(sizes) * 256 <= 8 << 20
 
 
+@pytest.mark.parametrize(("name", "advice"), [("survey.por", ".sav"), ("trial.RData", "cv_contribute")])
+def test_a_statisticians_file_that_is_not_read_is_named(tmp_path, name, advice):
+    (tmp_path / name).write_bytes(b"x\n1\n")
+    assert advice in refusal(tmp_path / name, "x INT")
+
+
 def test_a_huge_line_is_refused(monkeypatch):
     monkeypatch.setattr(files, "MAX_LINE", 50)
     assert "over 50 characters" in refusal(b"x\n" + b"1" * 99, "x INT")

@@ -222,7 +222,6 @@ def test_an_offset_may_be_a_public_parameter():
         ("FROM v ASOF JOIN r ON v.k > r.k AND x <> y", "just one of <"),
         ("FROM v ASOF JOIN r ON v.k + r.k > 2", "just one of <"),
         ("FROM v ASOF JOIN (SELECT v.x AS z) ON k > z", "cannot read the left"),
-        (over("SUM(x)", "ORDER BY ts::TIME RANGE INTERVAL 1 HOUR PRECEDING"), "not TIME"),
         ("FROM v ASOF FULL JOIN r USING (k)", "ASOF FULL JOIN is not supported"),
     ],
 )

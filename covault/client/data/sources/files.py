@@ -29,6 +29,10 @@ _FORMATS = {
     ".sas7bdat": "sas",
     ".xpt": "xport",
 }
+_UNREAD = {
+    ".por": "Save it from SPSS as .sav.",
+    **dict.fromkeys((".rds", ".rda", ".rdata"), "Load it in R, and pass the data frame to cv_contribute."),
+}
 _UNPACKERS: dict[str, Callable[[Any], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -54,6 +58,8 @@ def opened(data: Any, options: Options, gauge: Gauge | None = None) -> Iterator[
                 name = PurePath(file.name)
             elif unpack := _UNPACKERS.get(name.suffix.lower()):
                 file, name = stack.enter_context(unpack(file)), PurePath(name.stem)
+            if not options.format and (advice := _UNREAD.get(name.suffix.lower())):
+                raise DataError(f"CoVault reads no {name.suffix} files. {advice}")
             format = options.format or _FORMATS.get(name.suffix.lower(), "csv")
             if format in ("csv", "jsonl") and not isinstance(file, io.TextIOBase):
                 file = io.TextIOWrapper(file, options.text_encoding, newline="")
