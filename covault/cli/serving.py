@@ -52,7 +52,9 @@ def party(arguments: Namespace) -> None:
     from covault.messages.roles import Role
     from covault.party import logs
     from covault.party.config import PartyConfig
+    from covault.system.core_dumps import forbid_core_dumps
 
+    forbid_core_dumps()
     logs.configure("INFO")
     if (config := PartyConfig.load(arguments.config)).role is Role.C:
         from covault.party.third import serve_third
@@ -71,9 +73,11 @@ def witness(arguments: Namespace) -> None:
     """
     require_extra("party", "a witness")
     from covault.party import logs
+    from covault.system.core_dumps import forbid_core_dumps
     from covault.trust.charter import Charter
     from covault.witness.server import serve
 
+    forbid_core_dumps()
     logs.configure("INFO")
     charters = [Charter.load(path) for path in arguments.charter]
     serve(arguments.folder, charters, arguments.listen, arguments.time_authority)

@@ -25,6 +25,8 @@ def worker(arguments: Namespace) -> None:
     config = read_toml(WorkerConfig, arguments.config)
     require_extra("cluster", "a cluster")
     from covault.runtime.cluster.machine import work
+    from covault.system.core_dumps import forbid_core_dumps
 
+    forbid_core_dumps()
     logs.configure("INFO")
     work(config.role, open_tee(config), config.party, config.host, config.workers)

@@ -31,6 +31,9 @@ def test_a_listed_query_need_not_take_zero_for_its_public_parameters(vault):
     assert sorted(study.query("tiles", {"n": 2}).fetchall()) == [(1,), (1,), (2,)]
     with pytest.raises(SqlError, match="low bound of CLIP"):
         study.query("clipped", {"n": 1})
+    with pytest.raises((SqlError, ConsentError), match="minimum group size"):
+        rows = {"rows": "SELECT CLIP(x, 2, $n) FROM t"}
+        new_class(vault, (), queries=rows, public_parameters=["n"], min_group_size=5)
     with pytest.raises(SqlError, match="LOWER and UPPER take at most"):  # which only planning finds
         new_class(
             vault,

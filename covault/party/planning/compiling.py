@@ -1,5 +1,7 @@
 """What a party asks of the compiler. These functions run in `planners`, and never in the party's own process."""
 
+import heapq
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
@@ -36,6 +38,8 @@ from covault_compiler.sql.catalog import Schema
 from covault_compiler.sql.logical.nodes import Scan
 from covault_compiler.sql.logical.walk import nodes
 from covault_compiler.sql.types import Kind, Table
+
+_TRIED_LITERALS = 4
 
 
 def schema_of(terms: Terms) -> Schema:
@@ -146,10 +150,10 @@ def plan_index_shuffle(
 
 
 def _trial_statement(terms: Terms, sql: str, today: date) -> Statement | None:
-    """With made-up public values that the query takes. NTILE takes no 0, and CLIP(age, 18, $most) no 1 either."""
+    """With made-up public values that the query takes. NTILE takes no 0, and CLIP(age, 18, $most) none below 18."""
     declared = terms.parameters(sql)
     lengths = {p.name: 1 for p in declared if p.is_list and not p.public}
-    for number in (0, 1):
+    for number in (0, 1, *heapq.nlargest(_TRIED_LITERALS, set(map(int, re.findall(r"\b\d{1,9}\b", sql))))):
         raws = {p: number if p.type.kind is Kind.INTEGER else 0 for p in declared if p.public}
         values: dict[str, int | tuple[int | None, ...] | None] = {
             p.name: (raw,) if p.is_list else raw for p, raw in raws.items()

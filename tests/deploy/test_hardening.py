@@ -1,8 +1,9 @@
-"""Parties and witnesses take only so much of a request before its body."""
+"""Parties and witnesses take only so much of a request before its body, and leave no core dump."""
 
 import socket
 from contextlib import suppress
 
+import psutil
 import pytest
 
 from covault.transport.http_server import MAX_HEAD_BYTES
@@ -36,6 +37,12 @@ def reply(connection):
         status, *headers = iter(stream.readline, b"\r\n")
         (length,) = (int(line.split()[1]) for line in headers if line.startswith(b"content-length"))
         return int(status.split()[1]), stream.read(length)
+
+
+def test_no_service_can_dump_its_keys(deployed):
+    services = [psutil.Process(deployed.processes[name].pid) for name in ("A", "B", "witness-1")]
+    for process in (*services, *services[0].children()):
+        assert process.rlimit(psutil.RLIMIT_CORE) == (0, 0)
 
 
 def test_the_limit_is_exact_and_counts_for_each_request(server):
