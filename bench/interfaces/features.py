@@ -8,6 +8,7 @@ import pyreadstat
 import covault
 from bench.interfaces.cohort import INDEX, PROTECTED, QUERIES, SCHEMA, TABLES, VIEW
 from bench.interfaces.stopwatch import show
+from covault.policy.protocols import protocol_of
 
 _WRITERS = {
     "csv": lambda frame, path: frame.to_csv(path, index=False),
@@ -137,7 +138,8 @@ def protections(watch, setup, tables, longest):
     watch.row("build a view", study.wait_for_views)
     _query(watch, "query the view", study, "SELECT SUM(n) FROM ages WHERE age > 60", longest)
     study = setup("index", f"{TABLES['events']}; {INDEX}", {"events": tables["events"]})
-    watch.row("build an index", study.wait_for_indexes)
+    if protocol_of(study.terms).uses_indexes:
+        watch.row("build an index", study.wait_for_indexes)
     _query(watch, "look up a key", study, "SELECT event FROM events WHERE id = 57", longest)
 
 
