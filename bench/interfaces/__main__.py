@@ -30,9 +30,6 @@ def main():
     parser.add_argument("--protocol", default="malicious")
     parser.add_argument("--people", type=int, default=cohort.PEOPLE)
     parser.add_argument("--longest", type=float, default=20, help="skip queries estimated at more seconds")
-    parser.add_argument(
-        "--cpu", action="store_true", help="count all processes' CPU time, for a busy machine"
-    )
     arguments = parser.parse_args()
     run_plainly()
     warnings.simplefilter("ignore")
@@ -47,7 +44,7 @@ def main():
                 study.contribute(table, rows[table])
             return study
 
-        watch = Stopwatch(vault, Path(folder), arguments.cpu)
+        watch = Stopwatch(vault, Path(folder))
         for name in arguments.parts:
             PARTS[name](watch, setup, tables, arguments.longest)
 

@@ -1,6 +1,5 @@
 """Times one action through each interface, and prints a row."""
 
-import os
 import subprocess
 import sys
 import time
@@ -9,27 +8,21 @@ from unittest.mock import patch
 
 import httpx
 
-from covault.bench.usage import cpu_seconds
 from covault.encoding.settings import toml_text
 
 HEADER = f"{'':<28}{'first':>8}{'library':>8}{'REST':>8}{'command':>8}{'page':>8}{'requests':>9}"
 
 
 class Stopwatch:
-    """It counts wall time, or on a busy machine the CPU time of the client and all parties."""
-
-    def __init__(self, vault, folder, cpu):
+    def __init__(self, vault, folder):
         self.folder = folder
-        self.now = (
-            (lambda: time.process_time() + cpu_seconds() + self._reaped()) if cpu else time.perf_counter
-        )
         (folder / "deployment.toml").write_text(toml_text(vault.deployment), "utf-8")
         vault.identity.save(folder / "me.key")
 
     def seconds(self, action):
-        began = self.now()
+        began = time.perf_counter()
         action()
-        return self.now() - began
+        return time.perf_counter() - began
 
     def row(self, name, library, command=(), first=None, note=lambda: ""):
         """`first` is an earlier call that also pays for compiling. REST is the library's wait for the parties."""
@@ -61,10 +54,6 @@ class Stopwatch:
 
         with patch.object(httpx.Client, "send", timed):
             yield spans
-
-    @staticmethod
-    def _reaped():
-        return sum(os.times()[2:4])
 
 
 def show(name, *cells):

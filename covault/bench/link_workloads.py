@@ -56,7 +56,7 @@ def _tpch(number: int, scale: float) -> Workload:
 
 
 def _statistic(name: str, scale: float) -> Workload:
-    tables = {"t": statistics.cohort(max(scaled(10_000, scale), 100))}
+    tables = {"t": statistics.cohort(scale)}
     return Workload(statistics.SCHEMA, tables, f"FROM {name}({statistics.CALLS[name]})", in_duckdb=False)
 
 

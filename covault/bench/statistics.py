@@ -34,15 +34,16 @@ def run(
     """Times the functions that `workloads` names."""
     if unknown := set(workloads) - set(CALLS):
         raise Error(f"there is no workload {min(unknown)!r}, only {', '.join(CALLS)}")
-    rows = max(scaled(10_000, scale), 100)
+    rows = cohort(scale)
     with local() as vault:
-        study = loaded(vault, SCHEMA, {"t": cohort(rows)}, protocol)
+        study = loaded(vault, SCHEMA, {"t": rows}, protocol)
         for name in workloads:
-            yield timed(name, study, f"SELECT * FROM {name}({CALLS[name]})", rows)
+            yield timed(name, study, f"SELECT * FROM {name}({CALLS[name]})", len(rows))
 
 
-def cohort(rows: int) -> pa.Table:
+def cohort(scale: float) -> pa.Table:
     """The same rows every time."""
+    rows = max(scaled(10_000, scale), 100)
     random = np.random.default_rng(0)
     x, treated = random.normal(size=(10, rows)), random.random(rows) < 0.5
     risk = 0.5 * x[0] - 0.3 * x[1] - 0.4 * treated

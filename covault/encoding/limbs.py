@@ -97,7 +97,7 @@ def from_limbs(type: SqlType, raw: Limbs, nulls: Mask | None) -> pa.Array:
         case Kind.VARCHAR:
             text = raw.view(np.uint8)[:, : type.size][:, ::-1]
             used = text != 0
-            array = _strings(valid, np.count_nonzero(used, axis=1), text[used])
+            array = string_array(valid, np.count_nonzero(used, axis=1), text[used])
             try:
                 array.validate(full=True)
             except pa.ArrowInvalid:  # ingress checks a source's ranges, not its UTF-8
@@ -154,7 +154,7 @@ def fixed_values(array: pa.Array, dtype: Any) -> NDArray[Any]:
 def text_array(texts: Sequence[str]) -> pa.Array:
     """An Arrow array of strings, built straight from their bytes."""
     encoded = [text.encode() for text in texts]
-    return _strings(None, [len(text) for text in encoded], b"".join(encoded))
+    return string_array(None, [len(text) for text in encoded], b"".join(encoded))
 
 
 def limb_count(type: SqlType) -> int:
@@ -176,7 +176,8 @@ def _padded_text(array: pa.Array, size: int) -> Bytes:
     return out
 
 
-def _strings(valid: pa.Buffer | None, lengths: Any, data: Bytes | bytes) -> pa.Array:
+def string_array(valid: pa.Buffer | None, lengths: Any, data: Bytes | bytes) -> pa.Array:
+    """Texts of these lengths in bytes, which lie end to end in `data`."""
     ends = np.zeros(len(lengths) + 1, np.int32)
     ends[1:] = np.cumsum(lengths)
     return pa.Array.from_buffers(pa.string(), len(lengths), [valid, pa.py_buffer(ends), pa.py_buffer(data)])

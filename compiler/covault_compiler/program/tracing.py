@@ -199,9 +199,8 @@ def _numbers(
 def _called(
     function: LaneFunction, shape: _Shape, inputs: int, style: Style
 ) -> tuple[Circuit, list[Bit], Sequence[Sequence[Bit]]]:
-    with (
-        limited_tracing(inf) if style else nullcontext()
-    ):  # the link must not decide whether a query is refused
+    # The link must not decide whether a query is refused.
+    with limited_tracing(inf) if style else nullcontext():
         circuit = Circuit(style)
         bits = [ZERO, ONE, *circuit.inputs(inputs)]
         return circuit, bits, function(*[list(pick(bits, numbers)) for numbers in shape])

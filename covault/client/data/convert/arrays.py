@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from covault.encoding.limbs import Mask, fixed_values, flags, null_mask
+from covault.encoding.limbs import Mask, fixed_values, flags, null_mask, string_array
 
 Guess = tuple[NDArray[Any], Mask]  # raw values, as integers or limbs, and which of them hold
 
@@ -48,19 +48,18 @@ def plain_array(cells: list[Any], kind: type) -> pa.Array:
     """Of cells that are None or of one of the `PLAIN_TYPES`. `pa.array` would import pandas."""
     rows, valid = len(cells), None
     if None in cells:
-        valid = np.packbits(np.fromiter(map(is_not, cells, repeat(None)), np.bool_, rows), bitorder="little")
-        blank = kind()
+        present = np.fromiter(map(is_not, cells, repeat(None)), np.bool_, rows)
+        valid, blank = pa.py_buffer(np.packbits(present, bitorder="little")), kind()
         cells = [blank if cell is None else cell for cell in cells]
-    buffers: list[Any]
     if kind in (str, bytes):
         data = "".join(cells).encode() if kind is str else b"".join(cells)
         sizes = np.fromiter(map(len, cells), np.int32, rows)
         if sizes.sum() != len(data):  # not all of the text is ASCII
             sizes = np.fromiter(map(len, map(str.encode, cells)), np.int32, rows)
-        buffers = [np.insert(sizes.cumsum(dtype=np.int32), 0, 0), data]
-    elif kind is bool:
-        buffers = [np.packbits(np.array(cells, np.bool_), bitorder="little")]
+        return string_array(valid, sizes, data).view(PLAIN_TYPES[kind])
+    values: NDArray[Any]
+    if kind is bool:
+        values = np.packbits(np.array(cells, np.bool_), bitorder="little")
     else:
-        buffers = [np.array(cells, np.int64 if kind is int else np.float64)]
-    held = [None if each is None else pa.py_buffer(each) for each in (valid, *buffers)]
-    return pa.Array.from_buffers(PLAIN_TYPES[kind], rows, held)
+        values = np.array(cells, np.int64 if kind is int else np.float64)
+    return pa.Array.from_buffers(PLAIN_TYPES[kind], rows, [valid, pa.py_buffer(values)])

@@ -113,9 +113,8 @@ def _confine(memory: int) -> None:
     if sys.platform == "linux":
         with suppress(ValueError):  # the party runs under a lower limit already
             resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
-        ctypes.CDLL(None).prctl(
-            _PR_SET_DUMPABLE, 1
-        )  # or root owns /proc/self, if the party has changed its user
+        # Or root owns /proc/self, if the party has changed its user.
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 1)
         # If many planners fill the machine between them, they go before the party or a worker does.
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
