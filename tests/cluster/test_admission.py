@@ -117,3 +117,7 @@ def test_dasks_ports_answer_only_certificates_of_the_cluster(cluster, simulator)
         assert not greeting(address, client_context(None))
     for address in (cluster.doors["A"], cluster.schedulers["A"], dask_worker):
         assert greeting(address)[:1] in (b"", b"\x15")  # nothing, or a TLS alert
+
+
+def test_a_machine_cannot_dump_its_keys(cluster):
+    assert psutil.Process(cluster.processes["A1"].pid).rlimit(psutil.RLIMIT_CORE) == (0, 0)
